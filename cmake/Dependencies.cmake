@@ -1,0 +1,36 @@
+# Outside libraries, linked statically so that the program needs only libc and libm where it runs.
+find_package(Threads REQUIRED)
+
+function(pd_static_dependency name archive package)
+    find_library(${name}_ARCHIVE NAMES ${archive})
+    if(NOT ${name}_ARCHIVE)
+        message(FATAL_ERROR "${archive} is missing: install ${package}, or run ./dev build")
+    endif()
+    add_library(dep::${name} STATIC IMPORTED)
+    set_target_properties(dep::${name} PROPERTIES IMPORTED_LOCATION ${${name}_ARCHIVE}
+                                                  INTERFACE_LINK_LIBRARIES "Threads::Threads;${CMAKE_DL_LIBS};m")
+endfunction()
+
+pd_static_dependency(jansson libjansson.a libjansson-dev)
+pd_static_dependency(jemalloc libjemalloc_pic.a libjemalloc-dev)
+pd_static_dependency(nanopb libprotobuf-nanopb.a libnanopb-dev)
+pd_static_dependency(nghttp2 libnghttp2.a libnghttp2-dev)
+pd_static_dependency(pcre2 libpcre2-8.a libpcre2-dev)
+pd_static_dependency(sodium libsodium.a libsodium-dev)
+pd_static_dependency(utf8proc libutf8proc.a libutf8proc-dev)
+pd_static_dependency(uv "libuv_a.a;libuv.a" libuv1-dev)
+
+# llhttp comes as C sources in node-llhttp. ./dev unpacks that package, because installing it would bring Node.js.
+set(dev_cache $ENV{HOME}/.cache/paged-dev)
+if(DEFINED ENV{XDG_CACHE_HOME})
+    set(dev_cache $ENV{XDG_CACHE_HOME}/paged-dev)
+endif()
+find_path(LLHTTP_SHARE llhttp/llhttp.c PATHS ${dev_cache}/llhttp/usr/share /usr/share NO_DEFAULT_PATH)
+if(NOT LLHTTP_SHARE)
+    message(FATAL_ERROR "llhttp's sources are missing: install node-llhttp, or run ./dev build")
+endif()
+add_library(llhttp STATIC ${LLHTTP_SHARE}/llhttp/llhttp.c ${LLHTTP_SHARE}/llhttp/api.c ${LLHTTP_SHARE}/llhttp/http.c)
+target_include_directories(llhttp SYSTEM PUBLIC ${LLHTTP_SHARE}/include/llhttp)
+target_compile_definitions(llhttp PUBLIC LLHTTP_STRICT_MODE=1)
+target_compile_options(llhttp PRIVATE -w)
+add_library(dep::llhttp ALIAS llhttp)

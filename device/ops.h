@@ -1,0 +1,177 @@
+/* The arguments of a device's operations. Plain data, which kernels also include.
+ *
+ * Pointers are to device memory unless a comment says otherwise. Activations are dense [row][feature] arrays of the
+ * device's activation type. Rows that only pad a bucket may hold anything, and no other row depends on them. */
+#ifndef PD_DEVICE_OPS_H
+#define PD_DEVICE_OPS_H
+
+#include "base/dtype.h"
+#include "base/random.h"
+
+#include <stdbool.h>
+
+/* ---------------------------------------------------------------- weights */
+
+typedef struct pd_matrix pd_matrix; /* [output][input], laid out as its device likes, with its bias */
+
+enum { PD_MAX_MATRIX_PARTS = 3 };
+
+typedef struct {
+    const void *data; /* host memory, maybe unaligned; NULL for pd_dummy_weight(seed, row * n_inputs + column, ...) */
+    int fd;           /* if not -1, the same bytes are at `offset` in this file: reading is faster than faulting */
+    uint64_t offset;
+    uint64_t seed;
+    pd_dtype type;
+    uint32_t n_outputs;
+} pd_matrix_part;
+
+/* Parts are stacked by output, as Q, K and V are. All of it stays valid until finish_loading returns. */
+typedef struct {
+    pd_matrix_part parts[PD_MAX_MATRIX_PARTS];
+    uint32_t n_parts, n_inputs;
+    bool transposed;   /* one part, stored [input][output] as GPT-2 does */
+    bool gated;        /* two equal parts, gate and up: the product has half their outputs, activation(gate) * up */
+    const float *bias; /* host memory, one per stacked output, or NULL */
+} pd_matrix_source;
+
+/* Uniform, with the variance that keeps activations near 1. */
+PD_SHARED_INLINE float pd_dummy_weight(uint64_t seed, uint64_t index, uint32_t n_inputs) {
+    return (pd_random_unit(pd_random_at(seed, index)) * 2 - 1) * __builtin_sqrtf(3.0F / (float)n_inputs);
+}
+
+/* ---------------------------------------------------------------- the forward pass */
+
+typedef enum { PD_NORM_NONE, PD_NORM_RMS, PD_NORM_LAYER } pd_norm_kind;
+
+typedef struct {
+    pd_norm_kind kind;
+    float epsilon;
+    const float *weight;
+    const float *bias; /* may be NULL */
+} pd_norm;
+
+/* out[row] = scale * table[token] + position_table[position] */
+typedef struct {
+    void *out;
+    const pd_matrix *table;
+    const pd_matrix *position_table; /* may be NULL */
+    const int32_t *tokens;           /* a negative one stands for last_tokens[-1 - token] */
+    const int32_t *last_tokens;
+    const int32_t *positions;
+    float scale;
+    uint32_t n_rows;
+} pd_embed_op;
+
+typedef enum { PD_ACT_NONE, PD_ACT_SILU, PD_ACT_GELU_TANH, PD_ACT_GELU_ERF, PD_ACT_RELU } pd_activation;
+
+typedef enum {
+    PD_OUT_STORE,
+    PD_OUT_ADD,    /* to what `out` holds; no activation */
+    PD_OUT_LOGITS, /* stored as float; no activation or bias */
+} pd_output_mode;
+
+/* out = activation(matrix * norm(in) + bias). A back end fuses as much of this as pays. */
+typedef struct {
+    void *out;
+    const void *in;
+    const pd_matrix *matrix;
+    pd_norm norm;
+    pd_activation activation;
+    pd_output_mode mode;
+    uint32_t n_rows;
+} pd_linear_op;
+
+/* out += norm(in) */
+typedef struct {
+    void *out;
+    const void *in;
+    pd_norm norm;
+    uint32_t n_rows, width;
+} pd_add_norm_op;
+
+/* out[i] = in[rows[i]] */
+typedef struct {
+    void *out;
+    const void *in;
+    const int32_t *rows;
+    uint32_t n_rows, width;
+} pd_gather_op;
+
+typedef struct {
+    pd_dtype type;
+    uint32_t n_heads, head_dim, page_tokens;
+} pd_kv_format;
+
+/* One layer of the pool. Both arrays are [page][head][token][dim]. An FP8 element stands for itself times its scale. */
+typedef struct {
+    void *keys, *values;
+    float key_scale, value_scale;
+} pd_kv_layer;
+
+/* Splits each row of `qkv`, normalises every head of Q and K, rotates them (element i pairs with i + head_dim / 2),
+ * and stores Q in `q` and K and V in the pool. A value that is not finite in the pool's type is stored as zero, and
+ * sets faults[owners[row]] to 1; FP8 saturates finite values instead. */
+typedef struct {
+    void *q;
+    const void *qkv;
+    pd_kv_layer layer;
+    pd_kv_format format;
+    pd_norm q_norm, k_norm;   /* RMS or none */
+    const float *frequencies; /* head_dim / 2 angles per position; NULL for no rotation */
+    float rotation_gain;      /* multiplies cosine and sine */
+    const int32_t *positions;
+    const int32_t *pages; /* each row's page, entered at position % page_tokens; -1 stores nothing and cannot fault */
+    const int32_t *owners;
+    int32_t *faults;
+    uint32_t n_rows, n_q_heads;
+} pd_store_kv_op;
+
+/* ---------------------------------------------------------------- sampling */
+
+enum { PD_MAX_TOP_LOGPROBS = 20 };
+/* A history is one uint16_t per token of the vocabulary: a flag, and how often it was generated, which saturates. */
+enum { PD_HISTORY_IN_PROMPT = 0x8000, PD_HISTORY_COUNT = 0x7fff };
+
+typedef struct {
+    int32_t token;
+    float bias; /* -INFINITY bans the token */
+} pd_logit_bias;
+
+/* The rules apply in the order of their fields, as in vLLM. Among equal logits, top-k and top-p keep all or none. */
+typedef struct {
+    uint32_t first_bias, n_biases; /* a range of the operation's biases; no token twice */
+    bool penalised;                /* applies the next three, and counts the new token in the slot's history */
+    float repetition_penalty, frequency_penalty, presence_penalty;
+    float temperature; /* 0 takes the largest logit, the lowest id among equals */
+    float min_p;
+    uint32_t top_k; /* 0 keeps all */
+    float top_p;
+    uint64_t noise_seed; /* the winner has the largest logit / temperature + pd_gumbel_noise(noise_seed, token) */
+    int32_t target;      /* if not -1, nothing is sampled or recorded: the result scores this token */
+    int32_t n_top;       /* how many alternatives to report; -1 for no logprobs at all */
+    uint32_t slot;       /* where the token is recorded in last_tokens and histories */
+} pd_sample_row;
+
+/* Logprobs are the model's own, before any rule. */
+typedef struct {
+    int32_t token; /* -1 if a logit was NaN or +infinity, or every token was banned; last_tokens then gets 0 */
+    float logprob;
+    int32_t top_tokens[PD_MAX_TOP_LOGPROBS]; /* the likeliest first */
+    float top_logprobs[PD_MAX_TOP_LOGPROBS];
+} pd_sample_result;
+
+typedef struct {
+    pd_sample_result *results;
+    const float *logits; /* [row][vocab_size] */
+    const pd_sample_row *rows;
+    const pd_logit_bias *biases;
+    int32_t *last_tokens;
+    uint16_t *histories; /* [slot][vocab_size] */
+    uint32_t n_rows, vocab_size;
+} pd_sample_op;
+
+PD_SHARED_INLINE float pd_gumbel_noise(uint64_t noise_seed, uint32_t token) {
+    return -__builtin_logf(-__builtin_logf(pd_random_unit(pd_random_at(noise_seed, token))));
+}
+
+#endif
