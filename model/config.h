@@ -1,0 +1,34 @@
+/* A checkpoint's config.json, as transformers 4 or 5 wrote it, reduced to what the forward pass needs. */
+#ifndef PD_MODEL_CONFIG_H
+#define PD_MODEL_CONFIG_H
+
+#include "base/status.h"
+#include "device/ops.h"
+#include "model/rope.h"
+
+enum { PD_MAX_LAYERS = 256 };
+
+typedef struct pd_family pd_family;
+
+typedef enum { PD_LAYER_FULL, PD_LAYER_WINDOWED, PD_N_LAYER_KINDS } pd_layer_kind;
+
+typedef struct {
+    const pd_family *family;
+    pd_dtype dtype; /* float32 if the file names none */
+    uint32_t vocab_size;
+    uint32_t max_positions; /* the longest context that the model was made for */
+    uint32_t n_layers, hidden_size, mlp_size;
+    uint32_t n_q_heads, n_kv_heads, head_dim;
+    uint32_t window; /* of the windowed layers: keys visible to a query, its own included */
+    float norm_epsilon, attention_scale, embedding_scale;
+    pd_activation activation;
+    bool qkv_bias, output_bias, mlp_bias;
+    bool tied_head;
+    pd_rope ropes[PD_N_LAYER_KINDS];
+    uint8_t layer_kinds[PD_MAX_LAYERS]; /* each a pd_layer_kind */
+} pd_model_config;
+
+/* PD_UNSUPPORTED names the setting that we cannot honour. Every message names the file. */
+pd_status pd_model_config_read(const char *folder, pd_model_config *out, pd_error *err);
+
+#endif

@@ -1,0 +1,46 @@
+/* A model on its device, with its KV pool, ready to run steps. */
+#ifndef PD_MODEL_MODEL_H
+#define PD_MODEL_MODEL_H
+
+#include "model/config.h"
+#include "model/generation_defaults.h"
+#include "model/step.h"
+
+typedef struct pd_model pd_model;
+
+/* Zero asks for the default in every field but `folder`. */
+typedef struct {
+    const char *folder;
+    bool dummy_weights; /* seeded random weights, from config.json alone */
+    uint64_t dummy_seed;
+
+    pd_device_kind device;
+    uint32_t n_threads;
+    bool has_dtype; /* otherwise the checkpoint's, or bfloat16 on a GPU if that is float32 */
+    pd_dtype dtype; /* of the KV pool, and of a GPU's weights and activations */
+    pd_attn_choice attention;
+    const char *plan_dir; /* where attention plans are saved between runs; NULL for nowhere */
+
+    /* A default shrinks to fit, and the log says so. A value that is given and does not fit is an error. */
+    uint32_t max_seq_tokens;
+    uint32_t max_seqs;
+    uint32_t max_step_tokens;
+
+    uint32_t page_tokens;
+    bool fp8_kv;
+    uint64_t pool_tokens;   /* tokens that the pool holds in every layer; otherwise it takes the memory that is left */
+    double memory_fraction; /* of a GPU's memory, for weights, scratch space and pool together */
+} pd_model_options;
+
+/* Opens the device, loads the weights, allocates the pool and warms up. Logs what it chose. Keeps no pointer into its
+ * arguments. Afterwards any one thread at a time may use the model. */
+pd_status pd_model_load(const pd_model_config *config, const pd_model_options *options, pd_model **out, pd_error *err);
+/* Waits for queued work. NULL is allowed. */
+void pd_model_free(pd_model *model);
+
+/* Lives as long as the model. Its layout and limits are final. */
+pd_stepper *pd_model_stepper(pd_model *model);
+pd_device_kind pd_model_device_kind(const pd_model *model);
+pd_dtype pd_model_kv_type(const pd_model *model);
+
+#endif
