@@ -1,0 +1,37 @@
+/* A snapshot of the engine. Counters run from start-up. */
+#ifndef PD_ENGINE_STATS_H
+#define PD_ENGINE_STATS_H
+
+#include "attention/attention.h"
+
+typedef struct {
+    bool enabled; /* false too once a full or failing disk has turned the tier off */
+    uint64_t capacity_bytes, used_bytes;
+    uint64_t saved_pages, restored_pages;
+    uint64_t failed_pages; /* entries that were torn, foreign, damaged or gone when read */
+} pd_tier_stats;
+
+typedef struct {
+    uint32_t n_running, n_waiting; /* in choices, as vLLM counts them */
+
+    uint32_t page_tokens;
+    uint32_t n_pages; /* usable: the sum of the next three */
+    uint32_t n_free_pages, n_held_pages, n_cached_pages;
+
+    uint64_t steps, preemptions;
+    uint64_t prompt_tokens;     /* of the requests that have started, cached or not, once a request */
+    uint64_t generation_tokens; /* over all choices */
+    uint64_t computed_tokens;   /* all that went through the model, recomputed ones too */
+    uint64_t prefix_queries;    /* prompt tokens that were looked up */
+    uint64_t prefix_hits;       /* those found, in any tier */
+
+    pd_tier_stats host, disk;
+    pd_attn_stats plans;
+
+    /* For a watchdog: the engine is stuck if has_work stays true and progress_ns, a pd_now_ns(), stays behind. It
+     * advances when a step or a page transfer ends, and when work reaches an idle engine. */
+    bool has_work;
+    uint64_t progress_ns;
+} pd_engine_stats;
+
+#endif
