@@ -1,0 +1,99 @@
+/* A generation request, whatever wire it came over. Decoders fill it with what the client sent and check nothing but
+ * types: ranges, UTF-8 and limits are checked once, by pd_gen_start. Zero-initialise it; zero means unset throughout.
+ */
+#ifndef PD_SERVER_GENERATION_REQUEST_H
+#define PD_SERVER_GENERATION_REQUEST_H
+
+#include "base/buffer.h"
+
+#include <jansson.h>
+#include <stdint.h>
+
+enum {
+    PD_GEN_MAX_N = 128,        /* samples of one prompt */
+    PD_GEN_MAX_CHOICES = 2048, /* prompts times n */
+    PD_GEN_MAX_STOPS = 64,
+    PD_GEN_MAX_STOP_BYTES = 1024,
+    PD_GEN_MAX_STOP_TOKENS = 128,
+    PD_GEN_MAX_BIASES = 1024,
+    PD_GEN_MAX_SALT_BYTES = 1024,
+    PD_GEN_MAX_JSON_DEPTH = 64,
+};
+
+typedef struct {
+    bool set;
+    bool value;
+} pd_opt_bool;
+
+typedef struct {
+    bool set;
+    int64_t value;
+} pd_opt_int;
+
+typedef struct {
+    bool set;
+    double value;
+} pd_opt_real;
+
+typedef struct {
+    bool is_text;
+    pd_buf text;
+    pd_buf token_ids; /* of int32_t */
+} pd_gen_prompt;
+
+typedef struct {
+    int32_t token;
+    float bias;
+} pd_gen_bias;
+
+/* Owns all that it points to. An append that ran out of memory is noticed by pd_gen_start. */
+typedef struct {
+    pd_buf model;        /* empty: whichever is served */
+    uint32_t tenant;     /* the index of the API key that was used; 0 where the server has none */
+    pd_buf cache_salt;   /* narrows the tenant's cache scope */
+    uint64_t arrival_ns; /* by pd_now_ns; 0 for now */
+
+    /* Either prompts or messages. */
+    pd_buf prompts;               /* of pd_gen_prompt; see pd_gen_request_add_prompt */
+    json_t *messages;             /* an array of messages in OpenAI's form */
+    json_t *tools;                /* an array of tools in OpenAI's form */
+    json_t *chat_template_kwargs; /* an object */
+    bool tool_choice_none;        /* the reply is not searched for tool calls */
+    bool single_tool_call;        /* calls after the first are dropped */
+    bool continue_final_message;
+    pd_opt_bool add_generation_prompt; /* true, unless continue_final_message */
+    pd_opt_bool add_special_tokens;    /* true for a text prompt, false for messages */
+    pd_opt_int truncate_prompt_tokens; /* keeps that many last tokens; -1 for as many as fit */
+
+    pd_opt_int n;
+    pd_opt_int max_tokens;       /* 0 only with echo or prompt_logprobs; unset: the model's default, or all that fits */
+    uint32_t default_max_tokens; /* if not 0, a further cap on an unset max_tokens */
+    pd_opt_int min_tokens;
+    pd_opt_int seed;
+    pd_opt_int priority; /* lower runs first */
+    pd_opt_int top_k;    /* 0 and -1 keep all */
+    pd_opt_real temperature, top_p, min_p;
+    pd_opt_real repetition_penalty, frequency_penalty, presence_penalty;
+    pd_buf logit_bias; /* of pd_gen_bias */
+
+    bool ignore_eos;
+    pd_buf stops;          /* of pd_buf; see pd_gen_request_add_stop */
+    pd_buf stop_token_ids; /* of int32_t */
+    bool include_stop_str_in_output;
+    pd_opt_bool skip_special_tokens; /* true */
+
+    pd_opt_int logprobs;        /* alternatives to report beside each generated token; unset: no logprobs */
+    pd_opt_int prompt_logprobs; /* the same for the prompt's tokens */
+    bool echo;                  /* each choice's first delta has prompt_text */
+} pd_gen_request;
+
+/* Each adds an empty item for the caller to fill, valid until the next call. NULL: out of memory. */
+pd_gen_prompt *pd_gen_request_add_prompt(pd_gen_request *request);
+pd_buf *pd_gen_request_add_stop(pd_gen_request *request);
+/* Leaves the request zeroed. */
+void pd_gen_request_free(pd_gen_request *request);
+
+/* Parses a client's JSON, to a depth of PD_GEN_MAX_JSON_DEPTH. The error says where it is wrong. Any thread. */
+pd_status pd_gen_parse_json(pd_str text, json_t **out, pd_error *err);
+
+#endif
