@@ -1,0 +1,58 @@
+#include "base/math.h"
+#include "cli/commands.h"
+#include "cli/suggest.h"
+#include "cli/terminal.h"
+
+#include <signal.h>
+#include <string.h>
+
+/* A command whose file is absent is left out of the program. */
+#pragma weak pd_serve_command
+#pragma weak pd_chat_command
+#pragma weak pd_generate_command
+#pragma weak pd_bench_command
+#pragma weak pd_pull_command
+#pragma weak pd_status_command
+
+static const pd_command *const commands[] = {
+    &pd_serve_command, &pd_chat_command, &pd_generate_command, &pd_bench_command, &pd_pull_command, &pd_status_command,
+};
+
+static void print_usage(FILE *out) {
+    fputs("paged serves language models from a paged KV cache.\n\nUsage: paged COMMAND [flags]\n\nCommands:\n", out);
+    for (size_t i = 0; i < PD_COUNT(commands); i++)
+        if (commands[i]) fprintf(out, "  %-10s %s\n", commands[i]->name, commands[i]->summary);
+    fputs("\n'paged COMMAND --help' lists a command's flags, and 'paged --version' prints the version.\n", out);
+}
+
+static int run_command(const char *name, int argc, char **argv) {
+    pd_suggestion suggestion = {.typed = pd_str_of(name)};
+    for (size_t i = 0; i < PD_COUNT(commands); i++) {
+        if (!commands[i]) continue;
+        if (strcmp(name, commands[i]->name) == 0) return pd_command_main(commands[i], argc, argv);
+        pd_suggestion_offer(&suggestion, commands[i]->name);
+    }
+    fputs("paged: unknown command '", stderr);
+    pd_terminal_print_line(stderr, suggestion.typed);
+    if (suggestion.best) fprintf(stderr, "'; did you mean '%s", suggestion.best);
+    fprintf(stderr, "'%s\nTry 'paged --help'.\n", suggestion.best ? "?" : "");
+    return PD_EXIT_USAGE;
+}
+
+int main(int argc, char **argv) {
+    signal(SIGPIPE, SIG_IGN); /* a peer that has left is an error from write(), not the end of the program */
+    if (argc < 2) {
+        print_usage(stderr);
+        return PD_EXIT_USAGE;
+    }
+    const char *first = argv[1];
+    if (strcmp(first, "--version") == 0) {
+        puts("paged " PD_VERSION);
+        return PD_EXIT_OK;
+    }
+    if (strcmp(first, "help") != 0 && strcmp(first, "--help") != 0 && strcmp(first, "-h") != 0)
+        return run_command(first, argc - 2, argv + 2);
+    if (argc > 2) return run_command(argv[2], 1, (char *[]){"--help"});
+    print_usage(stdout);
+    return PD_EXIT_OK;
+}
