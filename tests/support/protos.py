@@ -1,4 +1,4 @@
-"""Messages and stubs made at run time from the build's descriptor sets, so that tests need no generated Python."""
+"""Messages and stubs made at run time from the build's descriptor set, so that tests need no generated Python."""
 
 import functools
 from pathlib import Path
@@ -12,12 +12,11 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 class Protos:
     """Messages and enum values are attributes, as in a generated module: `pb.GenerateRequest`, `pb.DTYPE_F32`."""
 
-    def __init__(self, descriptor_sets: list[Path]) -> None:
+    def __init__(self, descriptor_set: bytes) -> None:
         self.pool = descriptor_pool.DescriptorPool()
         self._names: dict[str, Any] = {}
-        for path in descriptor_sets:
-            for file in descriptor_pb2.FileDescriptorSet.FromString(path.read_bytes()).file:
-                self._add(self.pool.AddSerializedFile(file.SerializeToString()))
+        for file in descriptor_pb2.FileDescriptorSet.FromString(descriptor_set).file:
+            self._add(self.pool.AddSerializedFile(file.SerializeToString()))
 
     def _add(self, file: Any) -> None:
         for name, message in file.message_types_by_name.items():
@@ -49,7 +48,4 @@ class Protos:
 
 @functools.cache
 def load_protos(build_dir: Path) -> Protos:
-    paths = sorted(path for path in (build_dir / "proto").rglob("*") if path.suffix in (".binpb", ".desc", ".pb"))
-    if not paths:
-        raise FileNotFoundError(f"no descriptor set in {build_dir}/proto: run ./dev build")
-    return Protos(paths)
+    return Protos((build_dir / "generated/descriptors.bin").read_bytes())
