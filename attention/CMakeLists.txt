@@ -1,0 +1,1 @@
+pd_add_layer(attention pd_device)

@@ -1,0 +1,3 @@
+#include "attention/cpu/flash_kernel.h"
+
+const pd_flash_kernel pd_flash_kernel_portable = {TILE_QUERIES, attend};

@@ -1,0 +1,3 @@
+#include "device/cpu/kernel_table.h"
+
+const pd_cpu_kernels pd_cpu_kernels_portable = PD_CPU_KERNEL_TABLE;

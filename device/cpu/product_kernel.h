@@ -1,0 +1,128 @@
+/* pd_cpu_kernels.multiply, for the instruction set of the including file. */
+#ifndef PD_DEVICE_CPU_PRODUCT_KERNEL_H
+#define PD_DEVICE_CPU_PRODUCT_KERNEL_H
+
+#include "device/cpu/kernels.h"
+#include "device/cpu/vector.h"
+
+enum {
+    PANEL_COLUMNS = 2 * VEC_LANES,
+    STRIP_PANELS = PD_STRIP_COLUMNS / PANEL_COLUMNS,
+    /* Three quarters of the registers hold sums, two for each row and panel. */
+    MAX_TILE_ROWS = VEC_LANES == 4 ? 4 : VEC_REGISTERS * 3 / 8,
+};
+
+typedef vec strip_sums[MAX_TILE_ROWS][STRIP_PANELS][2];
+
+VEC_INLINE vec times_sigmoid(vec x, vec of) { return x / (1.0F + vec_exp(-of)); }
+
+/* By the approximation of erfc in Abramowitz and Stegun, 7.1.26, which is within 1.5e-7. */
+VEC_INLINE vec gelu_erf(vec x) {
+    vec z = vec_abs(x) * (float)M_SQRT1_2, t = 1.0F / (1.0F + 0.3275911F * z);
+    vec series = t * (0.254829592F + t * (-0.284496736F + t * (1.421413741F + t * (-1.453152027F + t * 1.061405429F))));
+    vec tail = 0.5F * series * vec_exp(-z * z);
+    return x * vec_select(x < 0.0F, tail, 1.0F - tail);
+}
+
+VEC_INLINE vec activate(vec x, pd_activation activation) {
+    switch (activation) {
+    case PD_ACT_SILU: return times_sigmoid(x, x);
+    case PD_ACT_GELU_TANH: return times_sigmoid(x, (float)(M_2_SQRTPI * M_SQRT2) * (x + 0.044715F * x * x * x));
+    case PD_ACT_GELU_ERF: return gelu_erf(x);
+    case PD_ACT_RELU: return vec_max(vec_splat(0), x);
+    default: return x;
+    }
+}
+
+static void finish_tile(const pd_cpu_tile *tile, const vec *sums) {
+    const pd_linear_op op = *tile->op;
+    const pd_matrix m = *op.matrix;
+    const float *bias = m.bias && op.mode != PD_OUT_LOGITS ? m.bias + (size_t)tile->strip * PD_STRIP_COLUMNS : NULL;
+    pd_activation activation = op.mode == PD_OUT_STORE ? op.activation : PD_ACT_NONE;
+    size_t n_sides = m.gated ? 2 : 1, n_vectors = PD_STRIP_COLUMNS / VEC_LANES;
+    size_t output = (size_t)tile->strip * PD_STRIP_COLUMNS / n_sides;
+    for (size_t v = 0; v < n_vectors && output < m.n_outputs; v += n_sides, output += VEC_LANES) {
+        vec first_bias = bias ? vec_load(bias + v * VEC_LANES) : vec_splat(0);
+        vec up_bias = bias && m.gated ? vec_load(bias + (v + 1) * VEC_LANES) : vec_splat(0);
+        float *out = (float *)op.out + (size_t)tile->first_row * m.n_outputs + output;
+        for (size_t row = 0; row < tile->n_rows; row++, out += m.n_outputs) {
+            vec y = activate(sums[row * n_vectors + v] + first_bias, activation);
+            if (m.gated) y *= sums[row * n_vectors + v + 1] + up_bias;
+            if (op.mode == PD_OUT_ADD) y += vec_load_some(out, m.n_outputs - output, 0);
+            vec_store_some(out, m.n_outputs - output, y);
+        }
+    }
+}
+
+VEC_INLINE vec load_weights(const char *from, size_t side, pd_dtype type) {
+    if (type != PD_BF16) return vec_load_as(from + side * VEC_LANES * pd_dtype_size(type), type);
+    vec_u32 pairs = (vec_u32)vec_load(from);
+    return (vec)(side ? pairs & 0xffff0000U : pairs << 16);
+}
+
+VEC_INLINE void multiply_panels(const pd_cpu_tile *tile, strip_sums out, size_t first_panel, size_t n_panels,
+                                size_t n_rows, pd_dtype type) {
+    const pd_matrix *m = tile->op->matrix;
+    size_t step = PANEL_COLUMNS * pd_dtype_size(type), panel_bytes = m->strip_bytes / STRIP_PANELS;
+    const char *weights = m->strips + tile->strip * m->strip_bytes + first_panel * panel_bytes;
+    const char *upcoming = tile->upcoming + first_panel * tile->upcoming_bytes / STRIP_PANELS;
+    size_t upcoming_step = (tile->upcoming_bytes * n_panels / STRIP_PANELS + m->padded_inputs - 1) / m->padded_inputs;
+
+    vec sums[MAX_TILE_ROWS][2]; /* by panel, then row */
+    VEC_UNROLL for (size_t i = 0; i < n_panels * n_rows; i++) sums[i][0] = sums[i][1] = vec_splat(0);
+    const float *end = tile->in + m->padded_inputs * n_rows;
+    for (const float *run = tile->in; run < end; run += PD_RUN_INPUTS * n_rows) {
+        for (const float *in = run; in < run + PD_RUN_INPUTS; in++, weights += step, upcoming += upcoming_step) {
+            __builtin_prefetch(upcoming, 0, 2);
+            VEC_UNROLL for (size_t panel = 0; panel < n_panels; panel++) {
+                vec first = load_weights(weights + panel * panel_bytes, 0, type);
+                vec second = load_weights(weights + panel * panel_bytes, 1, type);
+                VEC_UNROLL for (size_t row = 0; row < n_rows; row++) {
+                    vec x = vec_splat(in[row * PD_RUN_INPUTS]);
+                    sums[panel * n_rows + row][0] = vec_fma(first, x, sums[panel * n_rows + row][0]);
+                    sums[panel * n_rows + row][1] = vec_fma(second, x, sums[panel * n_rows + row][1]);
+                }
+            }
+        }
+    }
+    VEC_UNROLL for (size_t i = 0; i < n_panels * n_rows; i++) {
+        out[i % n_rows][first_panel + i / n_rows][0] = sums[i][0];
+        out[i % n_rows][first_panel + i / n_rows][1] = sums[i][1];
+    }
+}
+
+/* Few rows take the whole strip at once, which gives them enough independent sums to hide the latency of each. */
+VEC_INLINE void multiply_rows(const pd_cpu_tile *tile, strip_sums out, size_t n_rows, pd_dtype type) {
+    if (n_rows > MAX_TILE_ROWS || n_rows != tile->n_rows) return;
+    size_t n_panels = n_rows * STRIP_PANELS < MAX_TILE_ROWS ? STRIP_PANELS : 1;
+    for (size_t panel = 0; panel < STRIP_PANELS; panel += n_panels)
+        multiply_panels(tile, out, panel, n_panels, n_rows, type);
+}
+
+/* Makes a copy of the loop for each count of rows. */
+VEC_INLINE void multiply_type(const pd_cpu_tile *tile, strip_sums out, pd_dtype type) {
+    multiply_rows(tile, out, 1, type);
+    multiply_rows(tile, out, 2, type);
+    multiply_rows(tile, out, 3, type);
+    multiply_rows(tile, out, 4, type);
+    multiply_rows(tile, out, 5, type);
+    multiply_rows(tile, out, 6, type);
+    multiply_rows(tile, out, 7, type);
+    multiply_rows(tile, out, 8, type);
+    multiply_rows(tile, out, 9, type);
+    multiply_rows(tile, out, 10, type);
+    multiply_rows(tile, out, 11, type);
+    multiply_rows(tile, out, 12, type);
+}
+
+static void multiply(const pd_cpu_tile *tile) {
+    strip_sums sums;
+    switch (tile->op->matrix->type) {
+    case PD_BF16: multiply_type(tile, sums, PD_BF16); break;
+    case PD_F16: multiply_type(tile, sums, PD_F16); break;
+    default: multiply_type(tile, sums, PD_F32); break;
+    }
+    finish_tile(tile, (const vec *)sums);
+}
+
+#endif
