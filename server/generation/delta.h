@@ -15,7 +15,7 @@ typedef struct {
 typedef struct {
     const int32_t *token_ids;
     uint32_t n_tokens;
-    pd_str text; /* only with echo; for messages, the rendered template */
+    pd_str text; /* only with echo; of messages, the last one's content if it is the assistant's */
     /* Only with prompt_logprobs: n_tokens - 1 of them, the first for token_ids[1]. Each has n_top alternatives. */
     const pd_sample_result *logprobs;
     uint32_t n_top;

@@ -7,6 +7,7 @@
 #include "model/generation_defaults.h"
 #include "server/generation/delta.h"
 #include "server/generation/request.h"
+#include "server/generation/workers.h"
 #include "text/chat_template.h"
 #include "text/tokenizer.h"
 
@@ -49,6 +50,13 @@ const pd_generator_config *pd_generator_get_config(const pd_generator *generator
 uint32_t pd_generator_max_model_len(const pd_generator *generator);
 /* PD_NOT_FOUND unless `name` is empty or one of the served names. */
 pd_status pd_generator_check_model(const pd_generator *generator, pd_str name, pd_error *err);
+
+/* For other work that is too slow for the loop, such as parsing a large body. */
+pd_workers *pd_generator_workers(pd_generator *generator);
+/* For ids. Not secret. */
+uint64_t pd_generator_random(pd_generator *generator);
+/* Appends the Prometheus text exposition. Never waits for a step. */
+void pd_generator_write_metrics(const pd_generator *generator, pd_buf *out);
 
 /* No callback runs inside a call of this header. Any of them may call pd_generation_free. */
 typedef struct {

@@ -5,6 +5,7 @@
 #define PD_SERVER_GENERATION_REQUEST_H
 
 #include "base/buffer.h"
+#include "device/ops.h"
 
 #include <jansson.h>
 #include <stdint.h>
@@ -18,6 +19,8 @@ enum {
     PD_GEN_MAX_BIASES = 1024,
     PD_GEN_MAX_SALT_BYTES = 1024,
     PD_GEN_MAX_JSON_DEPTH = 64,
+    PD_GEN_MAX_JSON_VALUES = 1 << 22,
+    PD_GEN_MAX_JSON_CONTAINERS = 1 << 19,
 };
 
 typedef struct {
@@ -41,10 +44,7 @@ typedef struct {
     pd_buf token_ids; /* of int32_t */
 } pd_gen_prompt;
 
-typedef struct {
-    int32_t token;
-    float bias;
-} pd_gen_bias;
+typedef pd_logit_bias pd_gen_bias;
 
 /* Owns all that it points to. An append that ran out of memory is noticed by pd_gen_start. */
 typedef struct {
@@ -84,16 +84,34 @@ typedef struct {
 
     pd_opt_int logprobs;        /* alternatives to report beside each generated token; unset: no logprobs */
     pd_opt_int prompt_logprobs; /* the same for the prompt's tokens */
-    bool echo;                  /* each choice's first delta has prompt_text */
+    bool echo;                  /* each choice's first delta has the prompt's text */
 } pd_gen_request;
+
+/* For the fields above that are arrays in a pd_buf. */
+#define PD_ITEMS(buf, type) ((type *)(void *)(buf).data)
+#define PD_N_ITEMS(buf, type) ((buf).size / sizeof(type))
+
+static inline bool pd_opt_bool_or(pd_opt_bool option, bool unset) { return option.set ? option.value : unset; }
+static inline int64_t pd_opt_int_or(pd_opt_int option, int64_t unset) { return option.set ? option.value : unset; }
+static inline double pd_opt_real_or(pd_opt_real option, double unset) { return option.set ? option.value : unset; }
 
 /* Each adds an empty item for the caller to fill, valid until the next call. NULL: out of memory. */
 pd_gen_prompt *pd_gen_request_add_prompt(pd_gen_request *request);
 pd_buf *pd_gen_request_add_stop(pd_gen_request *request);
+/* Frees the prompts, messages, tools and template arguments, which may be large, and keeps the rest. */
+void pd_gen_request_free_input(pd_gen_request *request);
 /* Leaves the request zeroed. */
 void pd_gen_request_free(pd_gen_request *request);
 
 /* Parses a client's JSON, to a depth of PD_GEN_MAX_JSON_DEPTH. The error says where it is wrong. Any thread. */
 pd_status pd_gen_parse_json(pd_str text, json_t **out, pd_error *err);
+/* A JSON string's text; empty for any other value and for NULL. */
+pd_str pd_gen_json_text(const json_t *value);
+/* An object's member, or NULL if it is absent or null. */
+json_t *pd_gen_json_member(const json_t *object, const char *key);
+
+/* For "%.*s" in an error message: the start of a client's text, cut between characters. */
+#define PD_QUOTED(text) pd_gen_quoted_size(text), (text).data
+int pd_gen_quoted_size(pd_str text);
 
 #endif

@@ -1,0 +1,25 @@
+/* The generator's inside, for this folder only. */
+#ifndef PD_SERVER_GENERATION_GENERATOR_H
+#define PD_SERVER_GENERATION_GENERATOR_H
+
+#include "server/generation/reply.h"
+#include "server/metrics/metrics.h"
+
+#include <sys/queue.h>
+
+struct pd_generator {
+    pd_generator_config config;
+    uint32_t max_model_len;
+    pd_workers *workers;
+    uv_async_t wake;
+    TAILQ_HEAD(, pd_generation) unannounced; /* queued in pd_gen_start, which may not call `accepted` */
+    pd_rng rng;
+    pd_gen_scratch scratch;
+    pd_metrics metrics;
+};
+
+/* Calls `accepted` for every generation that awaits it. */
+void pd_gen_announce(pd_generator *generator);
+void pd_gen_handle_event(const pd_engine_event *event, uint64_t now_ns);
+
+#endif

@@ -1,0 +1,39 @@
+/* Threads for work that would stall the loop. Jobs are sorted by size into lanes, and a thread never takes a job from a
+ * larger lane than its own, so huge prompts wait for each other and small ones pass them. */
+#ifndef PD_SERVER_GENERATION_WORKERS_H
+#define PD_SERVER_GENERATION_WORKERS_H
+
+#include "base/status.h"
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <uv.h>
+
+enum {
+    PD_JOB_INLINE_BYTES = 4 << 10, /* up to here, the trip to a thread costs about as much as the work */
+    PD_JOB_SMALL_BYTES = 32 << 10,
+    PD_JOB_MEDIUM_BYTES = 1 << 20,
+};
+
+typedef struct pd_workers pd_workers;
+
+/* The caller's memory, in use from pd_workers_submit until `done`. */
+typedef struct pd_job {
+    void (*run)(void *context);  /* on a worker */
+    void (*done)(void *context); /* later, on the loop; always called */
+    void *context;
+    size_t size_bytes; /* of the input, roughly */
+
+    atomic_bool cancelled; /* set it at any time: `run` is skipped unless it has begun */
+    struct pd_job *next;
+} pd_job;
+
+pd_status pd_workers_new(uv_loop_t *loop, pd_workers **out, pd_error *err);
+/* Every job must have been cancelled. Waits for those that run and calls each `done`. The loop frees the memory. */
+void pd_workers_close(pd_workers *workers);
+
+/* PD_BUSY if too much already waits in the lane of a job of this size. For new requests; admitted ones go on. */
+pd_status pd_workers_admit(const pd_workers *workers, size_t size_bytes, pd_error *err);
+void pd_workers_submit(pd_workers *workers, pd_job *job);
+
+#endif
