@@ -6,7 +6,7 @@
 #include "device/ops.h"
 #include "model/rope.h"
 
-enum { PD_MAX_LAYERS = 256 };
+enum { PD_MAX_LAYERS = 256, PD_MAX_POSITIONS = 1 << 24 }; /* a float holds every position exactly */
 
 typedef struct pd_family pd_family;
 
@@ -27,6 +27,11 @@ typedef struct {
     pd_rope ropes[PD_N_LAYER_KINDS];
     uint8_t layer_kinds[PD_MAX_LAYERS]; /* each a pd_layer_kind */
 } pd_model_config;
+
+static inline uint32_t pd_q_width(const pd_model_config *config) { return config->n_q_heads * config->head_dim; }
+static inline uint32_t pd_qkv_width(const pd_model_config *config) {
+    return (config->n_q_heads + 2 * config->n_kv_heads) * config->head_dim;
+}
 
 /* PD_UNSUPPORTED names the setting that we cannot honour. Every message names the file. */
 pd_status pd_model_config_read(const char *folder, pd_model_config *out, pd_error *err);

@@ -4,6 +4,7 @@
 
 #include "base/status.h"
 
+#include <stdbool.h>
 #include <stdint.h>
 
 enum { PD_MAX_EOS_TOKENS = 32 };
@@ -17,12 +18,11 @@ typedef struct {
     uint32_t n_eos_tokens; /* may be 0; all are distinct and below the vocabulary size */
 } pd_generation_defaults;
 
-/* Reads generation_config.json, which need not exist. The end-of-sequence ids of config.json count too. */
-pd_status pd_generation_defaults_read(const char *folder, uint32_t vocab_size, pd_generation_defaults *out,
-                                      pd_error *err);
+/* Reads generation_config.json, which need not exist: all of it, or only its end-of-sequence ids. If it has none, they
+ * come from config.json. */
+pd_status pd_generation_defaults_read(const char *folder, uint32_t vocab_size, bool only_eos,
+                                      pd_generation_defaults *out, pd_error *err);
 /* Adds an end-of-sequence id, such as the tokenizer's, unless it is there already or the list is full. */
 void pd_generation_defaults_add_eos(pd_generation_defaults *defaults, int32_t token);
-/* Makes all but the end-of-sequence ids neutral. */
-void pd_generation_defaults_make_neutral(pd_generation_defaults *defaults);
 
 #endif

@@ -21,8 +21,7 @@ typedef struct {
     pd_attn_choice attention;
     const char *plan_dir; /* where attention plans are saved between runs; NULL for nowhere */
 
-    /* A default shrinks to fit, and the log says so. A value that is given and does not fit is an error. */
-    uint32_t max_seq_tokens;
+    uint32_t max_seq_tokens; /* the pool may hold less than one such sequence */
     uint32_t max_seqs;
     uint32_t max_step_tokens;
 

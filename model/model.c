@@ -1,0 +1,144 @@
+#include "model/model.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "model/family.h"
+#include "model/fingerprint.h"
+#include "model/runner.h"
+#include "model/sizing.h"
+
+#include <stdlib.h>
+
+enum { DEFAULT_PAGE_TOKENS = 64 };
+
+struct pd_model {
+    pd_network network;
+    pd_runner *runner;
+    pd_step_limits limits;
+    uint64_t free_bytes_at_start;
+    uint64_t phase_start_ns;
+};
+
+static void end_phase(pd_model *model, const char *what) {
+    pd_log_debug("%s in %.3f s", what, pd_seconds_since(model->phase_start_ns));
+    model->phase_start_ns = pd_now_ns();
+}
+
+static pd_status open_device(pd_model *model, const pd_model_options *options, pd_error *err) {
+    pd_dtype stored = model->network.config.dtype;
+    pd_dtype narrow = stored == PD_F32 ? PD_BF16 : stored;
+    pd_device_config config = {.kind = options->device,
+                               .dtype = options->has_dtype ? options->dtype : narrow,
+                               .n_threads = options->n_threads};
+    PD_TRY(pd_device_open(&config, &model->network.device, err));
+    pd_device *device = model->network.device;
+    pd_log_info("device: %s (%s)", device->description, device->reason);
+    uint64_t total_bytes;
+    device->ops->memory(device, &model->free_bytes_at_start, &total_bytes);
+    return pd_size_steps(&model->network.config, options, device->kind, &model->limits, err);
+}
+
+static pd_dtype choose_kv_type(const pd_network *network, const pd_model_options *options) {
+    if (options->fp8_kv) return PD_FP8_E4M3;
+    if (network->device->kind != PD_DEVICE_CPU) return network->device->activation_type;
+    return options->has_dtype ? options->dtype : network->config.dtype;
+}
+
+static pd_status start_attention(pd_model *model, const pd_model_options *options, pd_error *err) {
+    pd_network *network = &model->network;
+    pd_kv_memory_plan(&network->kv, &network->config, choose_kv_type(network, options),
+                      options->page_tokens ? options->page_tokens : DEFAULT_PAGE_TOKENS, model->limits.max_seq_tokens);
+    pd_attn_config config = {
+        .choice = options->attention,
+        .kv = network->kv.format,
+        .n_q_heads = network->config.n_q_heads,
+        .scale = network->config.attention_scale,
+        .n_groups = network->kv.layout.n_groups,
+        .max_seqs = model->limits.max_seqs,
+        .max_rows = model->limits.max_tokens,
+        .max_keys = model->limits.max_seq_tokens,
+        .plan_dir = options->plan_dir,
+    };
+    for (uint32_t group = 0; group < config.n_groups; group++)
+        config.windows[group] = network->kv.layout.windows[group];
+    return pd_attn_new(network->device, &config, &network->attention, err);
+}
+
+static pd_status allocate_pool(pd_model *model, const pd_model_options *options, pd_error *err) {
+    pd_device *device = model->network.device;
+    pd_kv_memory *kv = &model->network.kv;
+    pd_memory_use memory = {0};
+    device->ops->memory(device, &memory.free_bytes, &memory.total_bytes);
+    if (model->free_bytes_at_start > memory.free_bytes)
+        memory.used_bytes = model->free_bytes_at_start - memory.free_bytes;
+    uint64_t n_pages = 0;
+    PD_TRY(pd_size_pool(&kv->layout, options, device->kind, memory, &n_pages, err));
+    double gib = (double)n_pages * (double)kv->layout.page_bytes / (1 << 30);
+    pd_status status = pd_kv_memory_allocate(kv, device, n_pages, err);
+    if (status != PD_OK) {
+        pd_error_prefix(err, "cannot allocate a KV pool of %.2f GiB", gib);
+        return status;
+    }
+    size_t n_tokens = (size_t)((kv->layout.n_pages - 1) / kv->layout.n_groups) * kv->layout.page_tokens;
+    pd_log_info("KV pool: %zu tokens in %u pages of %u, %s, %.2f GiB", n_tokens, kv->layout.n_pages - 1,
+                kv->layout.page_tokens, pd_dtype_name(kv->format.type), gib);
+    return PD_OK;
+}
+
+/* Attention plans build in the background while the weights load, and the pool takes what all else has left. */
+static pd_status load(pd_model *model, const pd_checkpoint *checkpoint, const pd_model_options *options,
+                      pd_error *err) {
+    pd_network *network = &model->network;
+    PD_TRY(open_device(model, options, err));
+    end_phase(model, "device opened");
+    PD_TRY(start_attention(model, options, err));
+    end_phase(model, "attention started");
+    PD_TRY(pd_weights_load(network->device, &network->config, checkpoint, options->dummy_seed, &network->weights, err));
+    PD_TRY(pd_fingerprint_network(network, checkpoint, options->dummy_seed, err));
+    end_phase(model, "weights loaded");
+    PD_TRY(pd_runner_new(network, &model->limits, &model->runner, err));
+    end_phase(model, "activations and scratch space allocated");
+    PD_TRY(pd_attn_ready(network->attention, err));
+    end_phase(model, "attention ready");
+    pd_log_info("attention: %s", pd_attn_description(network->attention));
+    PD_TRY(allocate_pool(model, options, err));
+    end_phase(model, "pool allocated");
+    PD_TRY(pd_runner_start(model->runner, err));
+    PD_TRY(network->device->ops->sync(network->device, err));
+    end_phase(model, "warm-up and graphs done");
+    return PD_OK;
+}
+
+pd_status pd_model_load(const pd_model_config *config, const pd_model_options *options, pd_model **out, pd_error *err) {
+    pd_model *model = calloc(1, sizeof *model);
+    if (!model) return pd_fail_no_memory(err);
+    model->network.config = *config;
+    pd_log_info("model: %s, %u layers, %s weights in %s", config->family->model_type, config->n_layers,
+                options->dummy_weights ? "random" : "stored", pd_dtype_name(config->dtype));
+    pd_checkpoint *checkpoint = NULL;
+    pd_status status = options->dummy_weights ? PD_OK : pd_checkpoint_open(options->folder, &checkpoint, err);
+    model->phase_start_ns = pd_now_ns();
+    if (status == PD_OK) status = load(model, checkpoint, options, err);
+    pd_checkpoint_close(checkpoint);
+    if (status != PD_OK) {
+        pd_model_free(model);
+        return status;
+    }
+    *out = model;
+    return PD_OK;
+}
+
+void pd_model_free(pd_model *model) {
+    if (!model) return;
+    pd_device *device = model->network.device;
+    pd_error already_reported;
+    if (device) device->ops->sync(device, &already_reported);
+    pd_runner_free(model->runner);
+    if (model->network.attention) pd_attn_free(model->network.attention);
+    if (device) pd_device_close(device);
+    free(model);
+}
+
+pd_stepper *pd_model_stepper(pd_model *model) { return pd_runner_stepper(model->runner); }
+pd_device_kind pd_model_device_kind(const pd_model *model) { return model->network.device->kind; }
+pd_dtype pd_model_kv_type(const pd_model *model) { return model->network.kv.format.type; }

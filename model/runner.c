@@ -1,0 +1,318 @@
+/* A GPU gets a step's work at once, and runs it while the host goes on. The CPU would run it at once too, and so hold
+ * back the tokens of the step before; there the work waits for collect(). Page transfers need not wait with it, since
+ * no step in flight touches their pages. */
+#include "model/runner.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/math.h"
+#include "model/staging.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    N_FLIGHTS = PD_MAX_STEPS_IN_FLIGHT + 1, /* one more, so that results outlast the next submission */
+    N_PINNED_HISTORIES = 8,                 /* in a step; any more are written at once, which may stall a GPU */
+    MID_SIZE_PROMPT = 512,
+};
+
+/* One step, from forward() until the collect() after its own. */
+typedef struct {
+    pd_staging staging;
+    pd_buf copies;       /* of pd_page_copy */
+    uint16_t *histories; /* [max_histories + 1][vocabulary], the last for those that do not fit */
+    uint32_t *history_slots, n_histories;
+    pd_event *done;
+} flight;
+
+/* One event serves a direction: it marks all the transfers that had started when it was recorded. */
+typedef struct {
+    pd_stream stream;
+    pd_event *event;
+    uint64_t n_started, n_marked, n_ended;
+} transfer_queue;
+
+struct pd_runner {
+    pd_stepper stepper; /* first, so that the table's functions can cast */
+    pd_network *network;
+    pd_device *device;
+    bool deferred;
+    char *origin;        /* of the device's block */
+    uint16_t *histories; /* on the device */
+    uint32_t max_histories;
+    pd_graph **graphs; /* by bucket */
+    flight flights[N_FLIGHTS];
+    uint64_t n_submitted, n_collected;
+    transfer_queue transfers[2]; /* by direction */
+};
+
+/* ---------------------------------------------------------------- steps */
+
+static size_t history_bytes(const pd_runner *runner) { return runner->stepper.limits.vocab_size * sizeof(uint16_t); }
+
+static uint16_t *history_at(const pd_runner *runner, uint16_t *histories, uint32_t index) {
+    return histories + (size_t)index * runner->stepper.limits.vocab_size;
+}
+
+static void stage_history(const pd_runner *runner, flight *step, const pd_step_seq *seq) {
+    uint16_t *history = memset(history_at(runner, step->histories, step->n_histories), 0, history_bytes(runner));
+    for (uint32_t i = 0; i < seq->n_history; i++) {
+        uint16_t *entry = &history[seq->history[i]];
+        if (i < seq->n_history_prompt)
+            *entry |= PD_HISTORY_IN_PROMPT;
+        else if ((*entry & PD_HISTORY_COUNT) < PD_HISTORY_COUNT)
+            ++*entry;
+    }
+    if (step->n_histories < runner->max_histories)
+        step->history_slots[step->n_histories++] = seq->slot;
+    else
+        runner->device->ops->write(runner->device, history_at(runner, runner->histories, seq->slot), history,
+                                   history_bytes(runner));
+}
+
+static pd_block host_block(const flight *step) {
+    return pd_block_at(step->staging.origin, step->staging.shape, step->staging.n_groups);
+}
+
+static pd_block device_block(const pd_runner *runner, const flight *step) {
+    return pd_block_at(runner->origin, step->staging.shape, step->staging.n_groups);
+}
+
+static void run_forward(const pd_runner *runner, const flight *step) {
+    pd_device *device = runner->device;
+    const pd_page_copy *copies = (const pd_page_copy *)step->copies.data;
+    for (size_t i = 0; i < step->copies.size / sizeof *copies; i++) {
+        pd_strided_copy copy = pd_kv_memory_page_copy(&runner->network->kv, copies[i]);
+        device->ops->copy(device, PD_STREAM_COMPUTE, &copy);
+    }
+    if (step->staging.batch.n_seqs == 0) return;
+    for (uint32_t i = 0; i < step->n_histories; i++)
+        device->ops->upload(device, history_at(runner, runner->histories, step->history_slots[i]),
+                            history_at(runner, step->histories, i), history_bytes(runner));
+    pd_block block = device_block(runner, step);
+    device->ops->upload(device, runner->origin, step->staging.origin, block.upload_bytes);
+    pd_attn_prepare(runner->network->attention, &step->staging.batch);
+    pd_graph *graph = step->staging.only_decodes ? runner->graphs[block.rows.n_rows] : NULL;
+    if (graph)
+        device->ops->replay(device, graph);
+    else
+        pd_network_forward(runner->network, &block.rows);
+}
+
+static void run_sample(const pd_runner *runner, const flight *step) {
+    pd_device *device = runner->device;
+    pd_block block = device_block(runner, step);
+    pd_sample_op op = {.results = block.results,
+                       .logits = runner->network->logits,
+                       .rows = block.sample_rows,
+                       .biases = block.biases,
+                       .last_tokens = runner->network->last_tokens,
+                       .histories = runner->histories,
+                       .n_rows = step->staging.shape.n_results,
+                       .vocab_size = runner->stepper.limits.vocab_size};
+    if (op.n_rows) device->ops->sample(device, &op);
+    if (block.download_bytes)
+        device->ops->download(device, host_block(step).results, block.results, block.download_bytes);
+    device->ops->record(device, PD_STREAM_COMPUTE, step->done);
+}
+
+static pd_status forward(pd_stepper *stepper, const pd_step *step, pd_error *err) {
+    pd_runner *runner = (pd_runner *)stepper;
+    PD_ASSERT(runner->n_submitted - runner->n_collected < PD_MAX_STEPS_IN_FLIGHT);
+    flight *next = &runner->flights[runner->n_submitted % N_FLIGHTS];
+    pd_buf_truncate(&next->copies, 0);
+    if (step->n_copies) pd_buf_append(&next->copies, step->copies, step->n_copies * sizeof *step->copies);
+    if (next->copies.failed) return pd_fail_no_memory(err);
+    pd_staging_fill(&next->staging, step, !runner->deferred);
+    next->n_histories = 0;
+    for (uint32_t i = 0; i < step->n_seqs; i++)
+        if (step->seqs[i].history) stage_history(runner, next, &step->seqs[i]);
+    if (!runner->deferred) run_forward(runner, next);
+    return PD_OK;
+}
+
+/* The step's sampling rules went up with its tokens. */
+static pd_status sample(pd_stepper *stepper, const pd_step *step, pd_error *err) {
+    (void)step, (void)err;
+    pd_runner *runner = (pd_runner *)stepper;
+    const flight *next = &runner->flights[runner->n_submitted++ % N_FLIGHTS];
+    if (!runner->deferred) run_sample(runner, next);
+    return PD_OK;
+}
+
+static pd_status collect(pd_stepper *stepper, const pd_seq_result **results, pd_error *err) {
+    pd_runner *runner = (pd_runner *)stepper;
+    PD_ASSERT(runner->n_collected < runner->n_submitted);
+    flight *oldest = &runner->flights[runner->n_collected++ % N_FLIGHTS];
+    if (runner->deferred) {
+        run_forward(runner, oldest);
+        run_sample(runner, oldest);
+    }
+    PD_TRY(runner->device->ops->wait(runner->device, oldest->done, err));
+    const int32_t *faults = host_block(oldest).rows.faults;
+    for (uint32_t i = 0; i < oldest->staging.batch.n_seqs; i++) oldest->staging.results[i].faulted = faults[i] != 0;
+    *results = oldest->staging.results;
+    return PD_OK;
+}
+
+/* ---------------------------------------------------------------- the rest of the table */
+
+static pd_status alloc_host(pd_stepper *stepper, size_t bytes, void **out, pd_error *err) {
+    pd_device *device = ((pd_runner *)stepper)->device;
+    return device->ops->alloc_host(device, bytes, out, err);
+}
+
+static pd_status transfer(pd_stepper *stepper, pd_transfer_direction direction, int32_t page, void *host,
+                          pd_error *err) {
+    (void)err;
+    pd_runner *runner = (pd_runner *)stepper;
+    pd_strided_copy copy = pd_kv_memory_transfer(&runner->network->kv, direction, page, host);
+    runner->device->ops->copy(runner->device, runner->transfers[direction].stream, &copy);
+    runner->transfers[direction].n_started++;
+    return PD_OK;
+}
+
+static pd_status count_transferred(pd_stepper *stepper, pd_transfer_direction direction, uint64_t *count,
+                                   pd_error *err) {
+    pd_device *device = ((pd_runner *)stepper)->device;
+    transfer_queue *queue = &((pd_runner *)stepper)->transfers[direction];
+    for (bool reached = true; reached && queue->n_ended < queue->n_started;) {
+        if (queue->n_marked == queue->n_ended) {
+            device->ops->record(device, queue->stream, queue->event);
+            queue->n_marked = queue->n_started;
+        }
+        PD_TRY(device->ops->poll(device, queue->event, &reached, err));
+        if (reached) queue->n_ended = queue->n_marked;
+    }
+    *count = queue->n_ended;
+    return PD_OK;
+}
+
+static pd_attn_stats attention_stats(const pd_stepper *stepper) {
+    return pd_attn_get_stats(((const pd_runner *)stepper)->network->attention);
+}
+
+static const pd_stepper_ops ops = {.forward = forward,
+                                   .sample = sample,
+                                   .collect = collect,
+                                   .alloc_host = alloc_host,
+                                   .transfer = transfer,
+                                   .count_transferred = count_transferred,
+                                   .attention_stats = attention_stats};
+
+/* ---------------------------------------------------------------- start-up */
+
+/* Runs `n_rows` tokens on the dummy page, as sequences of at most `seq_tokens`. */
+static pd_status run_dummy_step(pd_runner *runner, uint32_t n_rows, uint32_t seq_tokens, pd_error *err) {
+    pd_stepper *stepper = &runner->stepper;
+    int32_t *zeros = calloc(seq_tokens, sizeof *zeros);
+    pd_step_seq *seqs = calloc(stepper->limits.max_seqs, sizeof *seqs);
+    pd_step step = {.seqs = seqs};
+    pd_status status = zeros && seqs ? PD_OK : pd_fail_no_memory(err);
+    for (uint32_t left = n_rows; status == PD_OK && left && step.n_seqs < stepper->limits.max_seqs; step.n_seqs++) {
+        pd_step_seq *seq = &seqs[step.n_seqs];
+        *seq = (pd_step_seq){.slot = step.n_seqs,
+                             .n_tokens = PD_MIN(left, seq_tokens),
+                             .tokens = zeros,
+                             .samples = true,
+                             .sampling = {.repetition_penalty = 1, .temperature = 1, .top_p = 0.9F, .n_top = -1}};
+        for (uint32_t group = 0; group < PD_MAX_KV_GROUPS; group++) seq->pages[group] = zeros;
+        left -= seq->n_tokens;
+    }
+    const pd_seq_result *results;
+    if (status == PD_OK) status = forward(stepper, &step, err);
+    if (status == PD_OK) status = sample(stepper, &step, err);
+    if (status == PD_OK) status = collect(stepper, &results, err);
+    free(seqs);
+    free(zeros);
+    return status;
+}
+
+/* The eager run lets the libraries load and choose their kernels, which they cannot do while recording. */
+static pd_status record_graph(pd_runner *runner, uint32_t bucket, pd_error *err) {
+    PD_TRY(run_dummy_step(runner, bucket, 1, err));
+    pd_block block = device_block(runner, &runner->flights[(runner->n_collected - 1) % N_FLIGHTS]);
+    PD_ASSERT(block.rows.n_rows == bucket);
+    runner->device->ops->begin_graph(runner->device);
+    pd_network_forward(runner->network, &block.rows);
+    return runner->device->ops->end_graph(runner->device, &runner->graphs[bucket], err);
+}
+
+pd_status pd_runner_start(pd_runner *runner, pd_error *err) {
+    runner->stepper.layout = runner->network->kv.layout;
+    if (runner->deferred) return PD_OK;
+    const pd_step_limits *limits = &runner->stepper.limits;
+    uint64_t start_ns = pd_now_ns();
+    uint32_t longest = PD_MIN(limits->max_tokens, limits->max_seq_tokens);
+    PD_TRY(run_dummy_step(runner, limits->max_tokens, longest, err));
+    PD_TRY(run_dummy_step(runner, PD_MIN(limits->max_tokens, MID_SIZE_PROMPT), longest, err));
+    pd_log_debug("prompt steps warmed up in %.3f s", pd_seconds_since(start_ns));
+    for (uint32_t n_seqs = 1; n_seqs <= limits->max_seqs; n_seqs = pd_attn_decode_bucket(n_seqs) + 1)
+        PD_TRY(record_graph(runner, pd_attn_decode_bucket(n_seqs), err));
+    return PD_OK;
+}
+
+static pd_status init_flight(pd_runner *runner, flight *step, pd_error *err) {
+    pd_device *device = runner->device;
+    PD_TRY(pd_staging_init(&step->staging, device, &runner->stepper.limits, &runner->network->kv.layout, err));
+    step->history_slots = calloc(runner->max_histories, sizeof *step->history_slots);
+    if (!step->history_slots) return pd_fail_no_memory(err);
+    void *histories = NULL;
+    PD_TRY(device->ops->alloc_host(device, (runner->max_histories + 1) * history_bytes(runner), &histories, err));
+    step->histories = histories;
+    return device->ops->new_event(device, &step->done, err);
+}
+
+static pd_status allocate(pd_runner *runner, pd_error *err) {
+    pd_device *device = runner->device;
+    const pd_step_limits *limits = &runner->stepper.limits;
+    uint32_t max_bucket = pd_attn_decode_bucket(limits->max_seqs);
+    runner->graphs = calloc(max_bucket + 1, sizeof *runner->graphs);
+    if (!runner->graphs) return pd_fail_no_memory(err);
+    PD_TRY(pd_network_allocate(runner->network, pd_max_step_rows(limits), PD_MAX(limits->max_logit_rows, max_bucket),
+                               limits->max_seqs, err));
+    PD_TRY(pd_block_allocate(device, false, limits, runner->network->kv.layout.n_groups, &runner->origin, err));
+    void *histories = NULL;
+    PD_TRY(device->ops->alloc(device, limits->max_seqs * history_bytes(runner), &histories, err));
+    runner->histories = histories;
+    for (size_t i = 0; i < N_FLIGHTS; i++) PD_TRY(init_flight(runner, &runner->flights[i], err));
+    for (size_t i = 0; i < PD_COUNT(runner->transfers); i++)
+        PD_TRY(device->ops->new_event(device, &runner->transfers[i].event, err));
+    return PD_OK;
+}
+
+pd_status pd_runner_new(pd_network *network, const pd_step_limits *limits, pd_runner **out, pd_error *err) {
+    pd_runner *runner = malloc(sizeof *runner);
+    if (!runner) return pd_fail_no_memory(err);
+    bool deferred = !network->device->ops->begin_graph;
+    *runner = (pd_runner){
+        .stepper = {.ops = &ops, .limits = *limits},
+        .network = network,
+        .device = network->device,
+        .deferred = deferred,
+        /* A deferred step may not write at once: the step before it may yet count a token in the same slot. */
+        .max_histories = deferred ? limits->max_seqs : N_PINNED_HISTORIES,
+        .transfers = {[PD_TO_HOST] = {.stream = PD_STREAM_SAVE}, [PD_FROM_HOST] = {.stream = PD_STREAM_RESTORE}},
+    };
+    pd_status status = allocate(runner, err);
+    if (status != PD_OK) {
+        pd_runner_free(runner);
+        return status;
+    }
+    *out = runner;
+    return PD_OK;
+}
+
+void pd_runner_free(pd_runner *runner) {
+    if (!runner) return;
+    for (size_t i = 0; i < N_FLIGHTS; i++) {
+        pd_staging_free(&runner->flights[i].staging);
+        pd_buf_free(&runner->flights[i].copies);
+        free(runner->flights[i].history_slots);
+    }
+    free(runner->graphs);
+    free(runner);
+}
+
+pd_stepper *pd_runner_stepper(pd_runner *runner) { return &runner->stepper; }

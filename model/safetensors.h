@@ -1,0 +1,34 @@
+/* One safetensors file, mapped into memory. Nothing in it is trusted, and every error names it. */
+#ifndef PD_MODEL_SAFETENSORS_H
+#define PD_MODEL_SAFETENSORS_H
+
+#include "base/buffer.h"
+#include "base/dtype.h"
+
+typedef struct pd_safetensors pd_safetensors;
+
+/* A vector has one row, and a scalar one row of one column. */
+typedef struct {
+    uint32_t n_rows, n_columns;
+} pd_shape;
+
+/* Valid until its file is closed. */
+typedef struct {
+    const void *data; /* maybe unaligned */
+    int fd;
+    uint64_t offset; /* of `data` in `fd` */
+    pd_dtype type;
+} pd_tensor;
+
+/* Checks that the tensors tile the file exactly. PD_NOT_FOUND if there is no such file. */
+pd_status pd_safetensors_open(const char *path, pd_safetensors **out, pd_error *err);
+void pd_safetensors_close(pd_safetensors *file);
+
+bool pd_safetensors_has(const pd_safetensors *file, const char *name);
+/* Fails unless the tensor is there, in float32, float16 or bfloat16, with this shape. */
+pd_status pd_safetensors_get(const pd_safetensors *file, const char *name, pd_shape shape, pd_tensor *out,
+                             pd_error *err);
+/* Appends bytes that change whenever the file does, without reading much of it. */
+void pd_safetensors_identify(const pd_safetensors *file, pd_buf *identity);
+
+#endif

@@ -1,0 +1,66 @@
+/* A step, copied into the flat arrays that a device reads.
+ *
+ * The arrays share one block, which the host and the device lay out alike around an origin:
+ *
+ *     results | faults, tokens, positions, owners, pages | logit rows, sample rows, biases
+ *             ^ origin
+ *     <-download----->
+ *             <------------------------------upload------------------------------------->
+ *
+ * Each array is only as long as the step needs, so one short copy goes each way. Where the arrays of the middle part
+ * start depends on the number of rows alone, which keeps them at fixed addresses for a bucket's graph. */
+#ifndef PD_MODEL_STAGING_H
+#define PD_MODEL_STAGING_H
+
+#include "model/forward.h"
+
+typedef struct {
+    uint32_t n_rows, n_logit_rows; /* padding included */
+    uint32_t n_results, n_biases;
+} pd_block_shape;
+
+typedef struct {
+    pd_sample_result *results;
+    pd_rows rows;
+    pd_sample_row *sample_rows;
+    pd_logit_bias *biases;
+    size_t download_bytes; /* from `results` */
+    size_t upload_bytes;   /* from `rows.faults` */
+} pd_block;
+
+/* Allocates a block that fits any step within the limits, and gives its origin. */
+pd_status pd_block_allocate(pd_device *device, bool on_host, const pd_step_limits *limits, uint32_t n_groups,
+                            char **origin, pd_error *err);
+pd_block pd_block_at(char *origin, pd_block_shape shape, uint32_t n_groups);
+
+typedef struct {
+    uint32_t n_tokens, index;
+} pd_seq_order;
+
+typedef struct {
+    pd_step_limits limits;
+    uint32_t page_tokens, n_groups;
+    char *origin; /* in host memory */
+
+    pd_block_shape shape;
+    bool only_decodes; /* every sequence has one token, and samples */
+    pd_attn_batch batch;
+    pd_seq_result *results; /* in the step's order; their `faulted` is not set here */
+
+    pd_seq_order *order;
+    pd_attn_seq *attn_seqs;
+    int32_t *page_tables;
+} pd_staging;
+
+/* The most rows that a step has, once padded. */
+uint32_t pd_max_step_rows(const pd_step_limits *limits);
+
+/* On failure too, pd_staging_free undoes it. */
+pd_status pd_staging_init(pd_staging *staging, pd_device *device, const pd_step_limits *limits,
+                          const pd_kv_layout *layout, pd_error *err);
+void pd_staging_free(pd_staging *staging);
+/* Keeps no pointer into the step. With `pad`, a step of only decodes is padded to its bucket. A sequence's fault flag
+ * is at its index in the step. */
+void pd_staging_fill(pd_staging *staging, const pd_step *step, bool pad);
+
+#endif
