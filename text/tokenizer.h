@@ -30,7 +30,7 @@ typedef struct {
 } pd_encode_options;
 
 /* Appends the ids of `text` to `out`; on failure `out` keeps its count. PD_INVALID if the text is not UTF-8.
- * PD_TOO_LARGE as soon as it is certain that there are more than max_tokens ids, without reading the rest. */
+ * PD_TOO_LARGE as soon as it is certain that there are more than max_tokens ids, without tokenizing the rest. */
 pd_status pd_tokenizer_encode(const pd_tokenizer *tokenizer, pd_str text, pd_encode_options options, pd_tokens *out,
                               pd_error *err);
 /* Appends valid UTF-8, with U+FFFD for bytes that make no character. The caller checks out->failed. */
