@@ -11,7 +11,7 @@
 #include <string.h>
 
 /* Two bytes on the wire can stand for a struct fifty times as large, so their number is bounded. */
-enum { MAX_ITEMS = 1 << 20 };
+enum { MAX_ITEMS = 1 << 18 };
 
 /* Any PD_REPEATED. Its capacity is its count, rounded up to a power of two. */
 typedef struct {

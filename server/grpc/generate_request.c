@@ -1,0 +1,159 @@
+#include "server/grpc/generate_request.h"
+
+#include "base/math.h"
+#include "base/utf8.h"
+#include "paged/v1/inference.pb.h"
+#include "proto/message.h"
+
+/* The JSON parser bounds each text by itself, and a request may have many. */
+enum { MAX_JSON_BYTES = 4 << 20 };
+
+/* Builds messages and tools in OpenAI's form. After a failure every call is harmless, and the first error stays. */
+typedef struct {
+    pd_error *err;
+    pd_status status;
+    size_t json_bytes;
+} builder;
+
+/* Takes over `value`, and returns it borrowed. NULL stands for a failure, in and out. */
+static json_t *put(builder *build, json_t *parent, const char *key, json_t *value) {
+    if ((key ? json_object_set_new(parent, key, value) : json_array_append_new(parent, value)) == 0) return value;
+    if (build->status == PD_OK) build->status = pd_fail_no_memory(build->err);
+    return NULL;
+}
+
+static void put_text(builder *build, json_t *object, const char *key, pd_str text) {
+    if (!text.data) return;
+    if (build->status == PD_OK && !pd_utf8_valid(text))
+        build->status = pd_fail(build->err, PD_INVALID, "the %s of a message or tool is not valid UTF-8", key);
+    put(build, object, key, json_stringn_nocheck(text.data, text.size));
+}
+
+static json_t *parse_object(builder *build, const char *field, pd_str text) {
+    json_t *value = NULL;
+    if (build->status != PD_OK) return NULL;
+    build->json_bytes += text.size;
+    if (build->json_bytes > MAX_JSON_BYTES)
+        build->status = pd_fail(build->err, PD_TOO_LARGE, "the request has more than %d bytes of JSON", MAX_JSON_BYTES);
+    else
+        build->status = pd_gen_parse_json(text, &value, build->err);
+    if (build->status == PD_OK && !json_is_object(value))
+        build->status = pd_fail(build->err, PD_INVALID, "not a JSON object");
+    if (build->status != PD_OK) pd_error_prefix(build->err, "%s", field);
+    return value;
+}
+
+/* Returns the "function" object inside. */
+static json_t *add_function(builder *build, json_t *array, pd_str id, pd_str name) {
+    json_t *entry = put(build, array, NULL, json_object());
+    put_text(build, entry, "id", id);
+    put_text(build, entry, "type", pd_str_of("function"));
+    json_t *function = put(build, entry, "function", json_object());
+    put_text(build, function, "name", name);
+    return function;
+}
+
+static void add_message(builder *build, json_t *array, const paged_v1_Message *from) {
+    json_t *message = put(build, array, NULL, json_object());
+    put_text(build, message, "role", from->role);
+    put_text(build, message, "content", from->content.data ? from->content : pd_str_of(""));
+    put_text(build, message, "name", from->name);
+    put_text(build, message, "reasoning_content", from->reasoning_content);
+    put_text(build, message, "tool_call_id", from->tool_call_id);
+    json_t *calls = from->tool_calls.count ? put(build, message, "tool_calls", json_array()) : NULL;
+    for (size_t i = 0; i < from->tool_calls.count; i++) {
+        const paged_v1_ToolCall *call = &from->tool_calls.items[i];
+        put_text(build, add_function(build, calls, call->id, call->name), "arguments",
+                 call->arguments.size ? call->arguments : pd_str_of("{}"));
+    }
+}
+
+static pd_status read_chat(const paged_v1_GenerateRequest *from, pd_gen_request *to, pd_error *err) {
+    builder build = {.err = err};
+    if (from->messages.count) to->messages = json_array();
+    for (size_t i = 0; i < from->messages.count; i++) add_message(&build, to->messages, &from->messages.items[i]);
+    if (from->tools.count) to->tools = json_array();
+    for (size_t i = 0; i < from->tools.count; i++) {
+        const paged_v1_Tool *tool = &from->tools.items[i];
+        json_t *function = add_function(&build, to->tools, (pd_str){0}, tool->name);
+        put_text(&build, function, "description", tool->description);
+        if (tool->parameters.size)
+            put(&build, function, "parameters", parse_object(&build, "a tool's parameters", tool->parameters));
+    }
+    if (from->chat_template_kwargs.size)
+        to->chat_template_kwargs = parse_object(&build, "chat_template_kwargs", from->chat_template_kwargs);
+    PD_TRY(build.status);
+
+    to->tool_choice_none = pd_str_is(from->tool_choice, "none");
+    if (from->tool_choice.size && !to->tool_choice_none && !pd_str_is(from->tool_choice, "auto"))
+        return pd_fail(err, PD_UNSUPPORTED, "tool_choice must be \"auto\" or \"none\"");
+    return PD_OK;
+}
+
+/* An id that is too large stays too large. */
+static int32_t id_of(uint32_t id) { return (int32_t)PD_MIN(id, INT32_MAX); }
+
+static void append_ids(pd_buf *out, const uint32_t *ids, size_t count) {
+    int32_t *copy = count ? pd_buf_extend(out, count * sizeof *copy) : NULL;
+    for (size_t i = 0; copy && i < count; i++) copy[i] = id_of(ids[i]);
+}
+
+static pd_status read_prompt(const paged_v1_GenerateRequest *from, pd_gen_request *to, pd_error *err) {
+    int n_given = (from->prompt.size > 0) + (from->prompt_token_ids.count > 0) + (from->messages.count > 0);
+    if (n_given != 1)
+        return pd_fail(err, PD_INVALID, "%s: give exactly one of prompt, prompt_token_ids and messages",
+                       n_given ? "there is more than one prompt" : "the prompt is empty");
+    if (from->messages.count) return PD_OK;
+    pd_gen_prompt *prompt = pd_gen_request_add_prompt(to);
+    if (!prompt) return pd_fail_no_memory(err);
+    prompt->is_text = from->prompt.size > 0;
+    if (prompt->is_text) pd_buf_append(&prompt->text, from->prompt.data, from->prompt.size);
+    append_ids(&prompt->token_ids, from->prompt_token_ids.items, from->prompt_token_ids.count);
+    return PD_OK;
+}
+
+static pd_status read_lists(const paged_v1_GenerateRequest *from, pd_gen_request *to, pd_error *err) {
+    for (size_t i = 0; i < from->stop.count; i++) {
+        pd_buf *stop = pd_gen_request_add_stop(to);
+        if (!stop) return pd_fail_no_memory(err);
+        pd_buf_append(stop, from->stop.items[i].data, from->stop.items[i].size);
+    }
+    append_ids(&to->stop_token_ids, from->stop_token_ids.items, from->stop_token_ids.count);
+    for (size_t i = 0; i < from->logit_bias.count; i++) {
+        pd_gen_bias bias = {id_of(from->logit_bias.items[i].key), from->logit_bias.items[i].value};
+        pd_buf_append(&to->logit_bias, &bias, sizeof bias);
+    }
+    return PD_OK;
+}
+
+static void read_scalars(const paged_v1_GenerateRequest *from, pd_gen_request *to) {
+#define OPTIONAL(field) (to->field.set = from->has_##field, to->field.value = from->field)
+    OPTIONAL(n), OPTIONAL(max_tokens), OPTIONAL(seed), OPTIONAL(logprobs), OPTIONAL(prompt_logprobs);
+    OPTIONAL(temperature), OPTIONAL(top_k), OPTIONAL(top_p), OPTIONAL(min_p);
+    OPTIONAL(repetition_penalty), OPTIONAL(frequency_penalty), OPTIONAL(presence_penalty);
+    OPTIONAL(add_generation_prompt), OPTIONAL(add_special_tokens), OPTIONAL(skip_special_tokens);
+    OPTIONAL(truncate_prompt_tokens);
+#undef OPTIONAL
+    to->min_tokens = (pd_opt_int){from->min_tokens != 0, from->min_tokens};
+    to->priority = (pd_opt_int){from->priority != 0, from->priority};
+    to->ignore_eos = from->ignore_eos;
+    to->echo = from->echo;
+    to->include_stop_str_in_output = from->include_stop_str_in_output;
+    to->continue_final_message = from->continue_final_message;
+    to->single_tool_call = from->has_parallel_tool_calls && !from->parallel_tool_calls;
+    if (from->model.size) pd_buf_append(&to->model, from->model.data, from->model.size);
+    if (from->cache_salt.size) pd_buf_append(&to->cache_salt, from->cache_salt.data, from->cache_salt.size);
+}
+
+pd_status pd_grpc_read_generate_request(pd_str bytes, pd_gen_request *out, pd_grpc_reply_options *options,
+                                        pd_error *err) {
+    paged_v1_GenerateRequest request = {0};
+    PD_TRY(pd_proto_decode(bytes, paged_v1_GenerateRequest_fields, &request, err));
+    *options = (pd_grpc_reply_options){request.return_prompt_token_ids, request.continuous_usage_stats};
+    read_scalars(&request, out);
+    pd_status status = read_prompt(&request, out, err);
+    if (status == PD_OK) status = read_lists(&request, out, err);
+    if (status == PD_OK) status = read_chat(&request, out, err);
+    pd_proto_release(paged_v1_GenerateRequest_fields, &request);
+    return status;
+}

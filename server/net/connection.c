@@ -1,0 +1,195 @@
+#include "server/net/net.h"
+
+#include "base/log.h"
+
+#include <netinet/tcp.h>
+#include <stdlib.h>
+
+enum {
+    MAX_SURPLUS = 128,
+    SURPLUS_LIFE_MS = 2000,
+    LINGER_SILENCE_MS = 2000,
+    STOPPING_LINGER_SILENCE_MS = 100,
+    KEEPALIVE_DELAY_S = 60,
+    /* Left to itself the kernel takes megabytes for a client that has stopped reading, and the engine would go on. */
+    MAX_KERNEL_UNSENT = 64 << 10,
+};
+
+void pd_socket_init(pd_socket *socket, uv_loop_t *loop, uv_handle_type type, void *data) {
+    if (type == UV_TCP)
+        uv_tcp_init(loop, &socket->tcp);
+    else
+        uv_pipe_init(loop, &socket->pipe, 0);
+    socket->handle.data = data;
+}
+
+void pd_conn_mark_dirty(pd_conn *conn) {
+    if (conn->dirty || conn->state >= PD_CONN_LINGERING) return;
+    conn->dirty = true;
+    conn->net->n_dirty++;
+    TAILQ_INSERT_TAIL(&conn->net->dirty, conn, dirty_link);
+}
+
+static void mark_clean(pd_conn *conn) {
+    if (!conn->dirty) return;
+    conn->dirty = false;
+    conn->net->n_dirty--;
+    TAILQ_REMOVE(&conn->net->dirty, conn, dirty_link);
+}
+
+static void on_closed(uv_handle_t *handle) {
+    pd_conn *conn = handle->data;
+    if (conn->protocol) conn->protocol->destroy(conn->self);
+    LIST_REMOVE(conn, link);
+    conn->net->n_conns--;
+    conn->net->n_surplus -= conn->surplus;
+    pd_buf_free(&conn->out);
+    pd_buf_free(&conn->sending);
+    free(conn);
+}
+
+void pd_conn_close(pd_conn *conn) {
+    if (conn->state == PD_CONN_CLOSED) return;
+    conn->state = PD_CONN_CLOSED;
+    mark_clean(conn);
+    uv_close(&conn->socket.handle, on_closed);
+}
+
+void pd_conn_finish(pd_conn *conn) {
+    if (conn->state != PD_CONN_OPEN) return;
+    conn->state = PD_CONN_FINISHING;
+    pd_conn_set_reading(conn, !conn->peer_closed);
+    pd_conn_mark_dirty(conn);
+}
+
+static void lend_read_buffer(uv_handle_t *handle, size_t suggested_size, uv_buf_t *buffer) {
+    (void)suggested_size;
+    pd_conn *conn = handle->data;
+    *buffer = uv_buf_init(conn->net->read_buffer, PD_NET_READ_SIZE);
+}
+
+static void on_read(uv_stream_t *stream, ssize_t size, const uv_buf_t *buffer) {
+    pd_conn *conn = stream->data;
+    if (size == UV_EOF && conn->state != PD_CONN_LINGERING) {
+        /* A client that only shut down its sending side looks the same as one that left. It gets what is ready. */
+        conn->peer_closed = true;
+        pd_conn_finish(conn);
+    } else if (size < 0) {
+        pd_conn_close(conn);
+    } else if (size > 0 && conn->state == PD_CONN_OPEN) {
+        pd_conn_mark_dirty(conn);
+        conn->protocol->receive(conn->self, (pd_str){buffer->base, (size_t)size});
+    } else if (size > 0 && conn->state == PD_CONN_LINGERING) {
+        conn->last_progress_ms = pd_conn_now_ms(conn);
+    }
+}
+
+void pd_conn_set_reading(pd_conn *conn, bool reading) {
+    if (conn->reading == reading || conn->state == PD_CONN_CLOSED) return;
+    conn->reading = reading;
+    if (!reading)
+        uv_read_stop(&conn->socket.stream);
+    else if (uv_read_start(&conn->socket.stream, lend_read_buffer, on_read) != 0)
+        pd_conn_close(conn);
+}
+
+size_t pd_conn_backlog(const pd_conn *conn) {
+    return conn->out.size + uv_stream_get_write_queue_size(&conn->socket.stream);
+}
+
+static void on_written(uv_write_t *write, int status) {
+    pd_conn *conn = write->handle->data;
+    pd_buf_free(&conn->sending);
+    if (status == 0)
+        pd_conn_mark_dirty(conn);
+    else
+        pd_conn_close(conn);
+}
+
+void pd_conn_send(pd_conn *conn) {
+    if (conn->out.failed) pd_conn_close(conn);
+    if (!conn->out.size || conn->sending.size || conn->state >= PD_CONN_LINGERING) return;
+    uv_buf_t bytes = {.base = conn->out.data, .len = conn->out.size};
+    int result = uv_try_write(&conn->socket.stream, &bytes, 1);
+    size_t taken = result > 0 ? (size_t)result : 0;
+    if (taken == bytes.len) {
+        pd_buf_free(&conn->out);
+        return;
+    }
+    conn->sending = conn->out;
+    conn->out = (pd_buf){0};
+    bytes = (uv_buf_t){.base = bytes.base + taken, .len = bytes.len - taken};
+    conn->unsent_seen = bytes.len;
+    conn->last_progress_ms = pd_conn_now_ms(conn);
+    if ((result < 0 && result != UV_EAGAIN) || uv_write(&conn->write, &conn->socket.stream, &bytes, 1, on_written) != 0)
+        pd_conn_close(conn);
+}
+
+static void linger(pd_conn *conn) {
+    uv_os_fd_t fd;
+    if (conn->peer_closed || uv_fileno(&conn->socket.handle, &fd) != 0 || shutdown(fd, SHUT_WR) != 0) {
+        pd_conn_close(conn);
+        return;
+    }
+    conn->state = PD_CONN_LINGERING;
+    conn->last_progress_ms = pd_conn_now_ms(conn);
+    conn->linger_end_ms = conn->last_progress_ms + pd_ms_of(conn->net->limits->header_timeout_s);
+}
+
+void pd_conn_flush(pd_conn *conn) {
+    mark_clean(conn);
+    conn->protocol->flush(conn->self);
+    if (conn->state == PD_CONN_FINISHING && !conn->dirty && !conn->sending.size) linger(conn);
+}
+
+static bool has_stalled(pd_conn *conn, uint64_t now_ms) {
+    size_t unsent = uv_stream_get_write_queue_size(&conn->socket.stream);
+    if (!unsent) return false;
+    if (unsent != conn->unsent_seen) conn->last_progress_ms = now_ms;
+    conn->unsent_seen = unsent;
+    return now_ms - conn->last_progress_ms > pd_ms_of(conn->net->limits->stall_timeout_s);
+}
+
+void pd_conn_tick(pd_conn *conn, uint64_t now_ms) {
+    if (conn->state == PD_CONN_CLOSED) return;
+    if (conn->surplus && now_ms - conn->opened_ms > SURPLUS_LIFE_MS) {
+        pd_conn_close(conn);
+    } else if (conn->state == PD_CONN_LINGERING) {
+        uint64_t silence_ms = conn->net->stopping ? STOPPING_LINGER_SILENCE_MS : LINGER_SILENCE_MS;
+        if (now_ms - conn->last_progress_ms > silence_ms || now_ms > conn->linger_end_ms) pd_conn_close(conn);
+    } else if (has_stalled(conn, now_ms)) {
+        pd_log_debug("dropping a client that has stopped reading");
+        pd_conn_close(conn);
+    } else if (conn->state == PD_CONN_OPEN) {
+        conn->protocol->tick(conn->self, now_ms);
+    }
+}
+
+static void tune_tcp(uv_tcp_t *tcp) {
+    uv_tcp_nodelay(tcp, 1);
+    uv_tcp_keepalive(tcp, 1, KEEPALIVE_DELAY_S);
+    uv_os_fd_t fd;
+    if (uv_fileno((uv_handle_t *)tcp, &fd) == 0)
+        setsockopt(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){MAX_KERNEL_UNSENT}, sizeof(int));
+}
+
+void pd_net_accept(pd_listener *listener) {
+    pd_net *net = listener->net;
+    pd_conn *conn = calloc(1, sizeof *conn);
+    listener->starved = !conn;
+    if (!conn) return;
+    conn->net = net;
+    conn->opened_ms = uv_now(net->loop);
+    conn->surplus = net->n_conns - net->n_surplus >= net->max_conns;
+    LIST_INSERT_HEAD(&net->conns, conn, link);
+    net->n_conns++;
+    net->n_surplus += conn->surplus;
+    pd_socket_init(&conn->socket, net->loop, listener->socket.handle.type, conn);
+    if (uv_accept(&listener->socket.stream, &conn->socket.stream) != 0 ||
+        (conn->surplus && net->n_surplus > MAX_SURPLUS) || !net->on_open(net->context, conn)) {
+        pd_conn_close(conn);
+        return;
+    }
+    if (conn->socket.handle.type == UV_TCP) tune_tcp(&conn->socket.tcp);
+    pd_conn_set_reading(conn, true);
+}

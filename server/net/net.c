@@ -1,0 +1,88 @@
+#include "server/net/net.h"
+
+#include "base/log.h"
+#include "base/math.h"
+
+#include <sys/resource.h>
+
+enum { TICK_MS = 250, STOPPING_TICK_MS = 20 };
+/* For surplus connections, checkpoints, the disk tier and the device's driver. */
+enum { RESERVED_FILES = 512 };
+
+static uint32_t fitting_connections(uint32_t wanted) {
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) != 0) return wanted;
+    rlim_t needed = (rlim_t)wanted + RESERVED_FILES;
+    struct rlimit raised = {PD_MIN(needed, files.rlim_max), files.rlim_max};
+    if (raised.rlim_cur > files.rlim_cur && setrlimit(RLIMIT_NOFILE, &raised) == 0) files = raised;
+    if (files.rlim_cur >= needed) return wanted;
+    uint32_t fitting = (uint32_t)(files.rlim_cur - PD_MIN(RESERVED_FILES, files.rlim_cur / 2));
+    pd_log_warning("the limit on open files (ulimit -n) allows only %u connections", fitting);
+    return fitting;
+}
+
+static void do_nothing(uv_idle_t *handle) { (void)handle; }
+
+/* A connection that gets dirty again waits for the next turn, so that none can keep the loop to itself. */
+static void flush_all(uv_prepare_t *handle) {
+    pd_net *net = handle->data;
+    for (uint32_t n = net->n_dirty; n > 0 && net->n_dirty > 0; n--) pd_conn_flush(TAILQ_FIRST(&net->dirty));
+    if (net->n_dirty)
+        uv_idle_start(&net->hurry, do_nothing);
+    else
+        uv_idle_stop(&net->hurry);
+}
+
+static void tick(uv_timer_t *handle) {
+    pd_net *net = handle->data;
+    for (size_t i = 0; i < net->n_listeners; i++)
+        if (net->listeners[i].starved) pd_net_accept(&net->listeners[i]);
+    for (pd_conn *conn = LIST_FIRST(&net->conns); conn; conn = LIST_NEXT(conn, link))
+        pd_conn_tick(conn, uv_now(net->loop));
+}
+
+void pd_net_init(pd_net *net, uv_loop_t *loop, const pd_server_limits *limits, bool (*on_open)(void *, pd_conn *),
+                 void *context) {
+    net->loop = loop;
+    net->limits = limits;
+    net->on_open = on_open;
+    net->context = context;
+    net->max_conns = fitting_connections(limits->max_connections);
+    TAILQ_INIT(&net->dirty);
+    uv_prepare_init(loop, &net->flusher);
+    uv_idle_init(loop, &net->hurry);
+    uv_timer_init(loop, &net->ticker);
+    net->flusher.data = net->ticker.data = net;
+    uv_prepare_start(&net->flusher, flush_all);
+    uv_timer_start(&net->ticker, tick, TICK_MS, TICK_MS);
+}
+
+void pd_net_drain(pd_net *net) {
+    for (pd_conn *conn = LIST_FIRST(&net->conns); conn; conn = LIST_NEXT(conn, link))
+        if (conn->state == PD_CONN_OPEN && conn->protocol->drain) conn->protocol->drain(conn->self);
+}
+
+static void close_listeners(pd_net *net) {
+    for (; net->n_listeners > 0; net->n_listeners--)
+        uv_close(&net->listeners[net->n_listeners - 1].socket.handle, NULL);
+}
+
+void pd_net_stop(pd_net *net, const pd_error *why) {
+    net->stopping = true;
+    close_listeners(net);
+    uv_timer_start(&net->ticker, tick, STOPPING_TICK_MS, STOPPING_TICK_MS);
+    for (pd_conn *conn = LIST_FIRST(&net->conns); conn; conn = LIST_NEXT(conn, link)) {
+        if (conn->state != PD_CONN_OPEN) continue;
+        conn->protocol->stop(conn->self, why);
+        pd_conn_finish(conn);
+    }
+}
+
+void pd_net_close(pd_net *net) {
+    if (uv_is_closing((uv_handle_t *)&net->ticker)) return;
+    close_listeners(net);
+    for (pd_conn *conn = LIST_FIRST(&net->conns); conn; conn = LIST_NEXT(conn, link)) pd_conn_close(conn);
+    uv_close((uv_handle_t *)&net->flusher, NULL);
+    uv_close((uv_handle_t *)&net->hurry, NULL);
+    uv_close((uv_handle_t *)&net->ticker, NULL);
+}
