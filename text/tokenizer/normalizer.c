@@ -72,6 +72,13 @@ static void strip(const stage *s, pd_piece *piece, pd_buf *out) {
     pd_buf_append(out, piece->text.data, piece->text.size - (s->strip_right ? pd_trailing_space(piece->text) : 0));
 }
 
+static void strip_accents(pd_piece *piece, pd_buf *out) {
+    size_t first = pd_utf8_char_size(piece->text.data[0]);
+    pd_strip_marks((pd_str){piece->text.data, first}, out);
+    piece->at_start = piece->at_start && out->size;
+    pd_strip_marks((pd_str){piece->text.data + first, piece->text.size - first}, out);
+}
+
 static pd_status replace(const stage *s, pd_search_memory *memory, pd_piece *piece, pd_buf *out, pd_error *err) {
     if (piece->at_start) {
         /* `tokenizers` places a replacement at the last character that it replaces. */
@@ -92,7 +99,7 @@ static pd_status apply(const stage *s, pd_search_memory *memory, pd_piece *piece
         pd_normal_form(piece->text, s->kind == NFKC || s->kind == NFKD, s->kind == NFC || s->kind == NFKC, out);
         break;
     case LOWERCASE: pd_lowercase(piece->text, out); break;
-    case STRIP_ACCENTS: pd_strip_marks(piece->text, out); break;
+    case STRIP_ACCENTS: strip_accents(piece, out); break;
     case BYTE_LEVEL: pd_spell_bytes(piece->text, out); break;
     case STRIP: strip(s, piece, out); break;
     case PREPEND:
