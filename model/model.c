@@ -103,7 +103,7 @@ static pd_status load(pd_model *model, const pd_checkpoint *checkpoint, const pd
     pd_log_info("attention: %s", pd_attn_description(network->attention));
     PD_TRY(allocate_pool(model, options, err));
     end_phase(model, "pool allocated");
-    PD_TRY(pd_runner_start(model->runner, err));
+    PD_TRY(pd_runner_start(model->runner, options->eager, err));
     PD_TRY(network->device->ops->sync(network->device, err));
     end_phase(model, "warm-up and graphs done");
     return PD_OK;

@@ -20,6 +20,7 @@ typedef struct {
     pd_dtype dtype; /* of the KV pool, and of a GPU's weights and activations */
     pd_attn_choice attention;
     const char *plan_dir; /* where attention plans are saved between runs; NULL for nowhere */
+    bool eager;           /* records no graphs */
 
     uint32_t max_seq_tokens; /* the pool may hold less than one such sequence */
     uint32_t max_seqs;

@@ -239,7 +239,7 @@ static pd_status record_graph(pd_runner *runner, uint32_t bucket, pd_error *err)
     return runner->device->ops->end_graph(runner->device, &runner->graphs[bucket], err);
 }
 
-pd_status pd_runner_start(pd_runner *runner, pd_error *err) {
+pd_status pd_runner_start(pd_runner *runner, bool eager, pd_error *err) {
     runner->stepper.layout = runner->network->kv.layout;
     if (runner->deferred) return PD_OK;
     const pd_step_limits *limits = &runner->stepper.limits;
@@ -248,7 +248,7 @@ pd_status pd_runner_start(pd_runner *runner, pd_error *err) {
     PD_TRY(run_dummy_step(runner, limits->max_tokens, longest, err));
     PD_TRY(run_dummy_step(runner, PD_MIN(limits->max_tokens, MID_SIZE_PROMPT), longest, err));
     pd_log_debug("prompt steps warmed up in %.3f s", pd_seconds_since(start_ns));
-    for (uint32_t n_seqs = 1; n_seqs <= limits->max_seqs; n_seqs = pd_attn_decode_bucket(n_seqs) + 1)
+    for (uint32_t n_seqs = 1; !eager && n_seqs <= limits->max_seqs; n_seqs = pd_attn_decode_bucket(n_seqs) + 1)
         PD_TRY(record_graph(runner, pd_attn_decode_bucket(n_seqs), err));
     return PD_OK;
 }

@@ -10,8 +10,8 @@ typedef struct pd_runner pd_runner;
 pd_status pd_runner_new(pd_network *network, const pd_step_limits *limits, pd_runner **out, pd_error *err);
 void pd_runner_free(pd_runner *runner);
 
-/* Once the pool is there and attention is ready. On a device with graphs, warms up and records one per bucket. */
-pd_status pd_runner_start(pd_runner *runner, pd_error *err);
+/* Once the pool is there and attention is ready. A GPU warms up and, unless `eager`, records a graph per bucket. */
+pd_status pd_runner_start(pd_runner *runner, bool eager, pd_error *err);
 pd_stepper *pd_runner_stepper(pd_runner *runner);
 
 #endif

@@ -1,0 +1,27 @@
+"""Fixtures for comparing with transformers, on the device that --device names."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+
+import pytest
+
+from support.checkpoints import SPECS, write_checkpoint
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    """A test that takes `dtype` runs in each type that the device computes in."""
+    if "dtype" in metafunc.fixturenames:
+        on_gpu = metafunc.config.getoption("--device") == "cuda"
+        metafunc.parametrize("dtype", ["bfloat16", "float16"] if on_gpu else ["float32"])
+
+
+@pytest.fixture(scope="session")
+def device(pytestconfig: pytest.Config) -> str:
+    return pytestconfig.getoption("--device")
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory: pytest.TempPathFactory, device: str) -> Callable[[str], Path]:
+    """`checkpoint(name)` is the folder of that entry of SPECS."""
+    return functools.cache(lambda name: write_checkpoint(SPECS[name], tmp_path_factory.mktemp(name), device))

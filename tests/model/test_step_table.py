@@ -1,0 +1,34 @@
+"""The forward pass alone. If these pass and test_parity.py fails, the fault is in the engine or the server."""
+
+import subprocess
+
+import pytest
+
+from support.checkpoints import SPECS, VOCAB_SIZE
+from support.parity import Continuation, Reference, random_prompts
+
+N_NEW = 12
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", SPECS)
+def test_forward_pass_matches_transformers(name, dtype, device, checkpoint, build_dir, pytestconfig):
+    if SPECS[name].outliers and device == "cpu":
+        pytest.skip("too large for the CPU")
+    continuations = [Continuation(prompt) for prompt in random_prompts([1, 300, 63, 64, 65, 7, 129], VOCAB_SIZE)]
+    backend = pytestconfig.getoption("--attention-backend")
+    result = subprocess.run(
+        [build_dir / "tests/model_step_driver", checkpoint(name), device, dtype, backend, str(N_NEW)],
+        input="".join(" ".join(map(str, item.prompt)) + "\n" for item in continuations),
+        capture_output=True,
+        text=True,
+        timeout=300,
+        check=False,
+    )
+    assert result.returncode == 0, result.stderr
+    for index, token, logprob in map(str.split, result.stdout.splitlines()):
+        item = continuations[int(index)]
+        item.scores.append((len(item.prompt) + len(item.tokens), int(token), float(logprob)))
+        item.tokens.append(int(token))
+    assert {len(item.tokens) for item in continuations} == {N_NEW}
+    Reference(checkpoint(name), dtype, device).check(continuations)
