@@ -4,15 +4,17 @@
 
 #include <inttypes.h>
 
-/* The size that leaves the fewest places unused, and the largest among equals. */
+/* The size that leaves the fewest places unused, and the largest among equals. A full group's places count double,
+ * since a long sequence has more pages there. */
 static uint32_t choose_group_size(const uint32_t n_layers[PD_N_LAYER_KINDS]) {
     uint32_t n_full = n_layers[PD_LAYER_FULL], n_windowed = n_layers[PD_LAYER_WINDOWED];
-    uint32_t best_size = 1, best_places = UINT32_MAX;
+    uint32_t best_size = 1, best_cost = UINT32_MAX;
     for (uint32_t size = PD_MAX(n_full, n_windowed); size > 0; size--) {
-        uint32_t n_groups = PD_DIV_UP(n_full, size) + PD_DIV_UP(n_windowed, size);
-        if (n_groups <= PD_MAX_KV_GROUPS && n_groups * size < best_places) {
+        uint32_t n_full_groups = PD_DIV_UP(n_full, size), n_groups = n_full_groups + PD_DIV_UP(n_windowed, size);
+        uint32_t cost = (n_groups + n_full_groups) * size;
+        if (n_groups <= PD_MAX_KV_GROUPS && cost < best_cost) {
             best_size = size;
-            best_places = n_groups * size;
+            best_cost = cost;
         }
     }
     return best_size;

@@ -1,0 +1,285 @@
+/* The step table's promises, on both of its paths: deferred as on the CPU, and at once with graphs as on a GPU. */
+#include "base/math.h"
+#include "model/family.h"
+#include "model/runner.h"
+#include "tests/model/fake_graphs.h"
+#include "tests/support/check.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { VOCAB = 97, MAX_SEQS = 11, MAX_TOKENS = 64, CONTEXT = 64, PAGE_TOKENS = 16, SEQ_PAGES = CONTEXT / PAGE_TOKENS };
+enum { N_GROUPS = 3, N_PAGES = 1 + MAX_SEQS * N_GROUPS * SEQ_PAGES };
+
+static const pd_step_limits limits = {MAX_SEQS, MAX_TOKENS, MAX_TOKENS, CONTEXT, VOCAB};
+static const pd_sampling greedy = {.repetition_penalty = 1, .top_p = 1};
+
+typedef struct {
+    pd_network network;
+    pd_runner *runner;
+    pd_stepper *stepper;
+    int32_t text[2 * CONTEXT];
+    int32_t tables[MAX_SEQS][N_GROUPS][SEQ_PAGES];
+} fixture;
+
+/* A Gemma with two full and four windowed layers, which make three groups of two. */
+static pd_model_config small_config(void) {
+    pd_rope rope = {.kind = PD_ROPE_DEFAULT, .theta = 100, .factor = 1, .gain = 1};
+    pd_model_config config = {.dtype = PD_F32,
+                              .vocab_size = VOCAB,
+                              .n_layers = 6,
+                              .hidden_size = 32,
+                              .mlp_size = 48,
+                              .n_q_heads = 2,
+                              .n_kv_heads = 1,
+                              .head_dim = 16,
+                              .window = 24,
+                              .norm_epsilon = 1e-6F,
+                              .attention_scale = 0.5F,
+                              .embedding_scale = 5,
+                              .activation = PD_ACT_GELU_TANH,
+                              .ropes = {rope, rope},
+                              .layer_kinds = {1, 1, 0, 1, 1, 0}};
+    CHECK_OK(pd_family_find("gemma3_text", &config.family, &check_error));
+    return config;
+}
+
+static fixture *start(bool with_graphs) {
+    check_context(with_graphs ? "with graphs" : "deferred");
+    fixture *f = check_alloc(1, sizeof *f);
+    pd_network *network = &f->network;
+    network->config = small_config();
+    CHECK_OK(pd_device_open(&(pd_device_config){PD_DEVICE_CPU, PD_F32, 1}, &network->device, &check_error));
+    pd_kv_memory_plan(&network->kv, &network->config, PD_F32, PAGE_TOKENS, CONTEXT);
+    CHECK_EQ(network->kv.layout.n_groups, N_GROUPS);
+    pd_attn_config attention = {.kv = network->kv.format,
+                                .n_q_heads = network->config.n_q_heads,
+                                .scale = network->config.attention_scale,
+                                .n_groups = N_GROUPS,
+                                .max_seqs = MAX_SEQS,
+                                .max_rows = MAX_TOKENS,
+                                .max_keys = CONTEXT};
+    memcpy(attention.windows, network->kv.layout.windows, sizeof attention.windows);
+    CHECK_OK(pd_attn_new(network->device, &attention, &network->attention, &check_error));
+    if (with_graphs) fake_graphs_install(network->device, network->attention);
+    CHECK_OK(pd_weights_load(network->device, &network->config, NULL, 7, &network->weights, &check_error));
+    CHECK_OK(pd_runner_new(network, &limits, &f->runner, &check_error));
+    CHECK_OK(pd_attn_ready(network->attention, &check_error));
+    CHECK_OK(pd_kv_memory_allocate(&network->kv, network->device, N_PAGES, &check_error));
+    CHECK_OK(pd_runner_start(f->runner, false, &check_error));
+    f->stepper = pd_runner_stepper(f->runner);
+
+    for (uint32_t i = 0; i < PD_COUNT(f->text); i++) f->text[i] = (int32_t)(pd_random_at(1, i) % VOCAB);
+    int32_t page = N_PAGES;
+    for (uint32_t i = 0; i < SEQ_PAGES; i++)
+        for (uint32_t slot = 0; slot < MAX_SEQS; slot++)
+            for (uint32_t group = 0; group < N_GROUPS; group++) f->tables[slot][group][i] = --page;
+    return f;
+}
+
+static void stop(fixture *f) {
+    pd_runner_free(f->runner);
+    pd_attn_free(f->network.attention);
+    pd_device_close(f->network.device);
+}
+
+/* The next tokens of the shared text, in the slot's own pages. */
+static pd_step_seq reading(const fixture *f, uint32_t slot, uint32_t n_computed, uint32_t n_tokens) {
+    pd_step_seq seq = {.slot = slot,
+                       .n_computed = n_computed,
+                       .n_tokens = n_tokens,
+                       .tokens = f->text + n_computed,
+                       .samples = true,
+                       .sampling = greedy};
+    for (uint32_t group = 0; group < N_GROUPS; group++) seq.pages[group] = f->tables[slot][group];
+    return seq;
+}
+
+static void submit(fixture *f, pd_step step) {
+    CHECK_OK(f->stepper->ops->forward(f->stepper, &step, &check_error));
+    CHECK_OK(f->stepper->ops->sample(f->stepper, &step, &check_error));
+}
+
+static const pd_seq_result *collect(fixture *f) {
+    const pd_seq_result *results;
+    CHECK_OK(f->stepper->ops->collect(f->stepper, &results, &check_error));
+    return results;
+}
+
+static pd_sample_result run_one(fixture *f, pd_step_seq seq) {
+    submit(f, (pd_step){.seqs = &seq, .n_seqs = 1});
+    const pd_seq_result *result = collect(f);
+    CHECK(!result->faulted);
+    return result->rows[0];
+}
+
+static void check_same(pd_sample_result got, pd_sample_result want) {
+    CHECK_EQ(got.token, want.token);
+    CHECK_NEAR(got.logprob, want.logprob, 1e-4);
+}
+
+/* ---------------------------------------------------------------- a seeded workload */
+
+enum { N_STEPS = 60 };
+
+typedef struct {
+    pd_step_seq seqs[MAX_SEQS];
+    pd_logit_bias biases[MAX_SEQS];
+    pd_sample_result last_rows[MAX_SEQS];
+    uint32_t n_seqs;
+} logged_step;
+
+/* Any number of decodes on the tokens that the device holds, and now and then new prompts with rules of their own. */
+static void plan_step(const fixture *f, pd_rng *rng, uint32_t lengths[MAX_SEQS], logged_step *step) {
+    uint32_t n_active = 1 + pd_rng_below(rng, MAX_SEQS), first = pd_rng_below(rng, MAX_SEQS);
+    for (; step->n_seqs < n_active; step->n_seqs++) {
+        uint32_t slot = (first + step->n_seqs) % MAX_SEQS;
+        if (pd_rng_below(rng, 20) == 0) lengths[slot] = 0;
+        pd_step_seq seq = reading(f, slot, lengths[slot], lengths[slot] ? 1 : 1 + pd_rng_below(rng, 5));
+        step->biases[step->n_seqs] = (pd_logit_bias){(int32_t)pd_rng_below(rng, VOCAB), 3};
+        seq.sampling = (pd_sampling){.biases = &step->biases[step->n_seqs],
+                                     .n_biases = pd_rng_below(rng, 2),
+                                     .repetition_penalty = slot % 2 ? 1.5F : 1,
+                                     .temperature = 1,
+                                     .top_p = 1,
+                                     .seed = slot};
+        if (lengths[slot]) {
+            seq.tokens = NULL;
+        } else if (slot % 2) {
+            seq.history = f->text;
+            seq.n_history = seq.n_history_prompt = seq.n_tokens;
+        }
+        lengths[slot] += seq.n_tokens;
+        step->seqs[step->n_seqs] = seq;
+    }
+}
+
+static logged_step *run_workload(bool with_graphs, uint32_t n_ahead) {
+    fixture *f = start(with_graphs);
+    logged_step *steps = check_alloc(N_STEPS, sizeof *steps);
+    uint32_t lengths[MAX_SEQS] = {0};
+    pd_rng rng = {.seed = 5};
+    for (uint32_t i = 0; i < N_STEPS + n_ahead; i++) {
+        if (i < N_STEPS) {
+            plan_step(f, &rng, lengths, &steps[i]);
+            logged_step scratch = steps[i];
+            submit(f, (pd_step){.seqs = scratch.seqs, .n_seqs = scratch.n_seqs});
+            memset(steps[i].biases, 0xff, sizeof steps[i].biases); /* the stepper keeps no pointer into a step */
+        }
+        if (i < n_ahead) continue;
+        const pd_seq_result *results = collect(f);
+        logged_step *oldest = &steps[i - n_ahead];
+        for (uint32_t j = 0; j < oldest->n_seqs; j++) oldest->last_rows[j] = results[j].rows[0];
+    }
+    stop(f);
+    return steps;
+}
+
+TEST(graphs_and_overlap_change_no_result) {
+    const logged_step *want = run_workload(false, 0);
+    for (int with_graphs = 0; with_graphs < 2; with_graphs++) {
+        const logged_step *got = run_workload(with_graphs, 1);
+        for (uint32_t i = 0; i < N_STEPS; i++)
+            for (uint32_t j = 0; j < want[i].n_seqs; j++) check_same(got[i].last_rows[j], want[i].last_rows[j]);
+    }
+    CHECK(fake_graphs_n_replays() > N_STEPS / 2);
+}
+
+/* ---------------------------------------------------------------- single promises */
+
+TEST(targets_are_scored_like_samples) {
+    fixture *f = start(false);
+    pd_sample_result want[3];
+    int32_t targets[2];
+    for (uint32_t i = 0; i < 3; i++) want[i] = run_one(f, reading(f, 0, 0, 30 + i));
+    for (uint32_t i = 0; i < 2; i++) targets[i] = want[i].token;
+    pd_step_seq seqs[] = {reading(f, 1, 0, 32), reading(f, 2, 0, 2), reading(f, 3, 0, 30)};
+    seqs[0].targets = targets;
+    seqs[0].n_targets = 2;
+    seqs[1].samples = false;
+    submit(f, (pd_step){.seqs = seqs, .n_seqs = 3});
+    const pd_seq_result *results = collect(f);
+    for (uint32_t i = 0; i < 3; i++) check_same(results[0].rows[i], want[i]);
+    check_same(results[2].rows[0], want[0]);
+    stop(f);
+}
+
+TEST(a_chunk_without_logits_fills_every_layer) {
+    fixture *f = start(false);
+    pd_step_seq chunk = reading(f, 1, 0, 20);
+    chunk.samples = false;
+    submit(f, (pd_step){.seqs = &chunk, .n_seqs = 1});
+    collect(f);
+    check_same(run_one(f, reading(f, 1, 20, 5)), run_one(f, reading(f, 0, 0, 25)));
+    stop(f);
+}
+
+TEST(pages_are_copied_after_earlier_steps) {
+    for (int with_graphs = 0; with_graphs < 2; with_graphs++) {
+        fixture *f = start(with_graphs);
+        pd_page_copy copies[N_GROUPS];
+        for (uint32_t g = 0; g < N_GROUPS; g++) copies[g] = (pd_page_copy){f->tables[0][g][0], f->tables[1][g][0]};
+        pd_step_seq parent = reading(f, 0, 0, 10), child = reading(f, 1, 10, 1);
+        submit(f, (pd_step){.seqs = &parent, .n_seqs = 1});
+        submit(f, (pd_step){.seqs = &child, .n_seqs = 1, .copies = copies, .n_copies = N_GROUPS});
+        collect(f);
+        pd_sample_result got = collect(f)->rows[0];
+        check_same(got, run_one(f, reading(f, 2, 0, 11)));
+        stop(f);
+    }
+}
+
+TEST(pages_survive_a_trip_to_the_host) {
+    fixture *f = start(false);
+    const pd_stepper_ops *ops = f->stepper->ops;
+    size_t page_bytes = f->stepper->layout.page_bytes;
+    void *host;
+    CHECK_OK(ops->alloc_host(f->stepper, page_bytes * N_GROUPS, &host, &check_error));
+    run_one(f, reading(f, 0, 0, PAGE_TOKENS));
+    for (pd_transfer_direction direction = PD_TO_HOST; direction <= PD_FROM_HOST; direction++) {
+        for (uint32_t group = 0; group < N_GROUPS; group++)
+            CHECK_OK(ops->transfer(f->stepper, direction, f->tables[direction == PD_FROM_HOST][group][0],
+                                   (char *)host + group * page_bytes, &check_error));
+        uint64_t count;
+        CHECK_OK(ops->count_transferred(f->stepper, direction, &count, &check_error));
+        CHECK_EQ(count, N_GROUPS);
+    }
+    check_same(run_one(f, reading(f, 1, PAGE_TOKENS, 3)), run_one(f, reading(f, 2, 0, PAGE_TOKENS + 3)));
+    stop(f);
+}
+
+/* More of them than a GPU's step has pinned room for. */
+TEST(each_slot_gets_its_own_history) {
+    for (int with_graphs = 0; with_graphs < 2; with_graphs++) {
+        fixture *f = start(with_graphs);
+        int32_t histories[MAX_SEQS][VOCAB - 1];
+        pd_step_seq seqs[MAX_SEQS];
+        for (uint32_t slot = 0; slot < MAX_SEQS; slot++) {
+            for (uint32_t i = 0; i < VOCAB - 1; i++) histories[slot][i] = (int32_t)(i + (i >= slot));
+            seqs[slot] = reading(f, slot, 0, 2);
+            seqs[slot].history = histories[slot];
+            seqs[slot].n_history = VOCAB - 1;
+            seqs[slot].sampling.presence_penalty = 100;
+        }
+        submit(f, (pd_step){.seqs = seqs, .n_seqs = MAX_SEQS});
+        const pd_seq_result *results = collect(f);
+        for (uint32_t slot = 0; slot < MAX_SEQS; slot++) CHECK_EQ(results[slot].rows->token, slot);
+        stop(f);
+    }
+}
+
+TEST(a_fault_names_its_sequence_and_lasts_one_step) {
+    for (int with_graphs = 0; with_graphs < 2; with_graphs++) {
+        fixture *f = start(with_graphs);
+        run_one(f, reading(f, 0, 0, 8));
+        float *poison = check_alloc(1, f->stepper->layout.page_bytes);
+        for (size_t i = 0; i < f->stepper->layout.page_bytes / sizeof *poison; i++) poison[i] = NAN;
+        CHECK_OK(f->stepper->ops->transfer(f->stepper, PD_FROM_HOST, f->tables[0][1][0], poison, &check_error));
+        pd_step_seq seqs[] = {reading(f, 0, 8, 4), reading(f, 1, 0, 2)}; /* in the reverse of their rows' order */
+        submit(f, (pd_step){.seqs = seqs, .n_seqs = 2});
+        const pd_seq_result *results = collect(f);
+        CHECK(results[0].faulted && !results[1].faulted);
+        for (uint32_t i = 0; i < 4; i++) run_one(f, reading(f, 1, 2 + i, 1));
+        stop(f);
+    }
+}
