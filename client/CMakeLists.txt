@@ -1,0 +1,11 @@
+pd_add_layer(client pd_proto pd_base dep::uv dep::nghttp2 dep::llhttp dep::jansson)
+
+# The public library is the gRPC part of the same objects. It links libuv and nghttp2 dynamically, because their
+# archives are not position-independent.
+set_target_properties(pd_client pd_proto PROPERTIES POSITION_INDEPENDENT_CODE ON)
+add_library(paged_client SHARED "$<FILTER:$<TARGET_OBJECTS:pd_client>,EXCLUDE,/(bench/[^/]*|http_call|events)\\.c\\.o$>")
+target_link_libraries(paged_client PRIVATE pd_proto uv nghttp2)
+target_link_options(paged_client PRIVATE LINKER:--exclude-libs,ALL)
+set_target_properties(paged_client PROPERTIES LINKER_LANGUAGE C VERSION ${PROJECT_VERSION} SOVERSION 0
+                                              PUBLIC_HEADER paged_client.h)
+install(TARGETS paged_client)

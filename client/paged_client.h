@@ -1,0 +1,133 @@
+/* A C client for paged's gRPC Inference service. Link with -lpaged_client; docs/c-client.md has an example.
+ *
+ * Calls block. One thread at a time may use a client, and any number of clients may run side by side. The library
+ * starts no threads, handles no signals and prints nothing.
+ *
+ * Structs grow only at their ends. Those that you fill begin with their size, so that a program and a library of
+ * different versions agree on them; zero every field that you do not set. */
+#ifndef PAGED_CLIENT_H
+#define PAGED_CLIENT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define PD_CLIENT_API __attribute__((visibility("default")))
+
+/* The values are gRPC's. */
+typedef enum {
+    PD_CLIENT_OK = 0,
+    PD_CLIENT_CANCELLED = 1,
+    PD_CLIENT_INVALID_ARGUMENT = 3,
+    PD_CLIENT_DEADLINE_EXCEEDED = 4,
+    PD_CLIENT_NOT_FOUND = 5,
+    PD_CLIENT_RESOURCE_EXHAUSTED = 8, /* the queue is full, the request is too large, or memory ran out */
+    PD_CLIENT_INTERNAL = 13,
+    PD_CLIENT_UNAVAILABLE = 14, /* unreachable, starting or draining; trying later may work */
+    PD_CLIENT_UNAUTHENTICATED = 16,
+} pd_client_code;
+
+typedef struct pd_client pd_client;
+
+/* `url` is HOST:PORT, grpc://HOST:PORT, http://HOST:PORT or unix:PATH, and `api_key` may be NULL. The first call
+ * connects, and a later one reconnects if it has to; a bad URL is that call's error. NULL if resources ran out. */
+PD_CLIENT_API pd_client *pd_client_new(const char *url, const char *api_key);
+/* NULL is allowed. */
+PD_CLIENT_API void pd_client_free(pd_client *client);
+
+/* The deadline of each later call, counted from its start. 0, the default, means none. */
+PD_CLIENT_API void pd_client_set_timeout(pd_client *client, uint64_t timeout_ms);
+/* Makes the call in progress, if there is one, return PD_CLIENT_CANCELLED; the server stops its work. Safe from any
+ * thread and from a signal handler. */
+PD_CLIENT_API void pd_client_cancel(pd_client *client);
+/* Why the last call failed, or "". Valid until the next call. */
+PD_CLIENT_API const char *pd_client_error(const pd_client *client);
+
+typedef struct {
+    const char *model;
+    const char *server_version;
+    uint32_t vocab_size;
+    uint32_t max_model_len; /* of a prompt and its continuation together */
+    bool has_tokenizer;     /* without one, only token ids go in and out */
+    bool has_chat_template;
+} pd_client_model;
+
+/* `*model` belongs to the client, and is valid until the next pd_client_info. */
+PD_CLIENT_API pd_client_code pd_client_info(pd_client *client, const pd_client_model **model);
+
+typedef struct {
+    const char *role; /* "system", "user" or "assistant" */
+    const char *content;
+} pd_client_message;
+
+/* Unless `given`, the model's default applies. */
+typedef struct {
+    bool given;
+    double value;
+} pd_client_real;
+
+typedef struct {
+    bool given;
+    int64_t value;
+} pd_client_int;
+
+/* The fields mean what those of paged.v1.GenerateRequest do. Text is UTF-8. */
+typedef struct {
+    size_t struct_size; /* sizeof(pd_client_request) */
+
+    /* Give one of these three. */
+    const char *prompt;
+    const uint32_t *prompt_token_ids;
+    size_t n_prompt_token_ids;
+    const pd_client_message *messages;
+    size_t n_messages;
+
+    uint32_t max_tokens; /* 0: until the model stops or the context is full */
+    uint32_t min_tokens;
+    uint32_t n; /* choices; 0 means one */
+    bool ignore_eos;
+    const char *const *stop;
+    size_t n_stop;
+    const uint32_t *stop_token_ids;
+    size_t n_stop_token_ids;
+
+    pd_client_real temperature, top_p, min_p;
+    pd_client_real presence_penalty, frequency_penalty, repetition_penalty;
+    pd_client_int top_k, seed;
+
+    int32_t priority;
+    const char *model;
+    const char *cache_salt;
+    const char *chat_template_kwargs; /* a JSON object */
+} pd_client_request;
+
+/* What is new in one choice. The strings are never NULL, end in a NUL, and may hold NULs before that. */
+typedef struct {
+    uint32_t index; /* of the choice */
+    const char *text;
+    size_t text_size;
+    const char *reasoning;
+    size_t reasoning_size;
+    const uint32_t *token_ids;
+    size_t n_token_ids;
+    const char *finish_reason; /* "" until the choice's last delta; then "stop" or "length" */
+    /* Zero until the call's last delta. They cover all choices. */
+    uint32_t prompt_tokens, completion_tokens, cached_tokens;
+} pd_client_delta;
+
+/* Returns false to cancel the call. `delta` is valid until then. Of this library, it may call only pd_client_cancel. */
+typedef bool pd_client_on_delta(void *context, const pd_client_delta *delta);
+
+/* Streams a generation through `on_delta`, on the calling thread, and returns when it has ended. */
+PD_CLIENT_API pd_client_code pd_client_generate(pd_client *client, const pd_client_request *request,
+                                                pd_client_on_delta *on_delta, void *context);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
