@@ -1,4 +1,4 @@
-pd_add_layer(cli pd_client pd_server pd_engine pd_text pd_model pd_attention pd_kvcache pd_device pd_base)
+pd_add_layer(cli pd_client pd_server pd_engine pd_text pd_model pd_attention pd_kvcache pd_device pd_base dep::edit)
 
 add_executable(paged main.c)
 target_link_libraries(paged PRIVATE pd_cli)

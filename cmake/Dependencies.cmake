@@ -11,14 +11,18 @@ function(pd_static_dependency name archive package)
                                                   INTERFACE_LINK_LIBRARIES "Threads::Threads;${CMAKE_DL_LIBS};m")
 endfunction()
 
+pd_static_dependency(bsd libbsd.a libbsd-dev)
+pd_static_dependency(edit libedit.a libedit-dev)
 pd_static_dependency(jansson libjansson.a libjansson-dev)
 pd_static_dependency(jemalloc libjemalloc_pic.a libjemalloc-dev)
 pd_static_dependency(nanopb libprotobuf-nanopb.a libnanopb-dev)
 pd_static_dependency(nghttp2 libnghttp2.a libnghttp2-dev)
 pd_static_dependency(pcre2 libpcre2-8.a libpcre2-dev)
 pd_static_dependency(sodium libsodium.a libsodium-dev)
+pd_static_dependency(tinfo libtinfo.a libncurses-dev)
 pd_static_dependency(utf8proc libutf8proc.a libutf8proc-dev)
 pd_static_dependency(uv "libuv_a.a;libuv.a" libuv1-dev)
+target_link_libraries(dep::edit INTERFACE dep::tinfo dep::bsd)
 
 # llhttp comes as C sources in node-llhttp. ./dev unpacks that package, because installing it would bring Node.js.
 set(dev_cache $ENV{HOME}/.cache/paged-dev)
