@@ -32,3 +32,20 @@ endfunction()
 foreach(layer base device kvcache attention model text engine proto server client cli)
     pd_add_test_folder(${layer} pd_${layer})
 endforeach()
+
+# The device and attention suites run again on the narrower instruction sets and on a GPU, where there is one.
+target_link_libraries(attention_helpers PUBLIC device_helpers)
+
+function(pd_add_test_variant test variant)
+    add_test(NAME ${test}_${variant} COMMAND ${test} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+    set_tests_properties(${test}_${variant} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300 ENVIRONMENT "${ARGN}")
+endfunction()
+
+foreach(test device_test_linear device_test_rows device_test_store_kv device_test_sample attention_test_attention)
+    pd_add_test_variant(${test} portable PAGED_CPU_ISA=portable)
+    pd_add_test_variant(${test} avx2 PAGED_CPU_ISA=avx2)
+    pd_add_test_variant(${test} cuda PD_TEST_DEVICE=cuda)
+endforeach()
+pd_add_test_variant(device_test_chain cuda PD_TEST_DEVICE=cuda)
+pd_add_test_variant(device_test_memory cuda PD_TEST_DEVICE=cuda)
+pd_add_test_variant(attention_test_attention cudnn PD_TEST_DEVICE=cuda PD_TEST_ATTENTION=cudnn)
