@@ -166,6 +166,7 @@ def train(name: str, vocab_size: int = 1200, corpus: Iterable[str] | None = None
     }
     if family.bos:
         bos_id = Tokenizer.from_str(json.dumps(description)).token_to_id(family.bos)
+        assert bos_id is not None
         description["post_processor"] = bos_template(family.bos, bos_id)
     return Tokenizer.from_str(json.dumps(description))
 

@@ -1,5 +1,6 @@
 #include "text/tokenizer/bpe.h"
 
+#include "base/math.h"
 #include "base/utf8.h"
 
 /* Symbols form a linked list within an array, so that positions stay put while they merge. */
@@ -150,8 +151,7 @@ static pd_status encode_in_parts(const pd_bpe *bpe, pd_bpe_memory *memory, pd_st
         }
         /* A part too long to fit, even as the longest tokens, is refused before it takes time and memory. */
         if (after.id >= 0) known_bytes += after.text.size;
-        if (known_bytes > bpe->longest_token && known_bytes / bpe->longest_token > out->room)
-            return pd_id_output_overflow(out, err);
+        if (known_bytes > PD_MIN(out->room, UINT32_MAX) * bpe->longest_token) return pd_id_output_overflow(out, err);
         before = after;
     }
     return encode_part(bpe, memory, (pd_str){word.data + start, word.size - start}, out, err);
