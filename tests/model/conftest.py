@@ -23,5 +23,12 @@ def device(pytestconfig: pytest.Config) -> str:
 
 @pytest.fixture(scope="session")
 def checkpoint(tmp_path_factory: pytest.TempPathFactory, device: str) -> Callable[[str], Path]:
-    """`checkpoint(name)` is the folder of that entry of SPECS."""
-    return functools.cache(lambda name: write_checkpoint(SPECS[name], tmp_path_factory.mktemp(name), device))
+    """`checkpoint(name)` is the folder of that entry of SPECS. Copy it before changing it."""
+
+    @functools.cache
+    def write(name: str) -> Path:
+        if SPECS[name].outliers and device == "cpu":
+            pytest.skip("only a GPU is quick enough for this checkpoint")
+        return write_checkpoint(SPECS[name], tmp_path_factory.mktemp(name), device)
+
+    return write

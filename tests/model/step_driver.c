@@ -1,6 +1,6 @@
 /* Runs a model through its step table, with no engine or server in the way.
  *
- *   model_step_driver FOLDER cpu|cuda float32|float16|bfloat16 auto|cudnn|native N_NEW < prompts
+ *   model_step_driver FOLDER cpu|cuda float32|float16|bfloat16 auto|cudnn|native POOL_TOKENS N_NEW < prompts
  *
  * Each line of the input is a prompt's token ids. All are computed together, in chunks, and continued greedily with two
  * steps in flight. A line of output is "SEQUENCE TOKEN LOGPROB", in order within a sequence. */
@@ -101,20 +101,20 @@ static pd_model_options parse_options(char **argv) {
         .max_seqs = MAX_SEQS,
         .max_step_tokens = STEP_TOKENS,
         .page_tokens = PAGE_TOKENS,
-        .pool_tokens = (uint64_t)MAX_SEQS * MAX_TOKENS,
+        .pool_tokens = PD_MAX(strtoull(argv[5], NULL, 10), (uint64_t)MAX_SEQS * MAX_TOKENS),
     };
     while (options.dtype < PD_BF16 && strcmp(argv[3], pd_dtype_name(options.dtype)) != 0) options.dtype++;
     return options;
 }
 
 int main(int argc, char **argv) {
-    if (argc != 6) {
-        fprintf(stderr, "usage: %s FOLDER DEVICE DTYPE ATTENTION_BACKEND N_NEW < prompts\n", argv[0]);
+    if (argc != 7) {
+        fprintf(stderr, "usage: %s FOLDER DEVICE DTYPE ATTENTION_BACKEND POOL_TOKENS N_NEW < prompts\n", argv[0]);
         return 2;
     }
     pd_log_set_level(PD_LOG_DEBUG);
     pd_model_options options = parse_options(argv);
-    n_new = (uint32_t)strtoul(argv[5], NULL, 10);
+    n_new = (uint32_t)strtoul(argv[6], NULL, 10);
     read_prompts();
 
     pd_error err;

@@ -63,12 +63,12 @@ class Reference:
 
         def load(name: str) -> Any:
             model, report = AutoModelForCausalLM.from_pretrained(
-                folder, dtype=getattr(torch, name), attn_implementation=attention, output_loading_info=True
+                folder, dtype=getattr(torch, name), output_loading_info=True
             )
             assert not report["missing_keys"], "transformers made up some of the weights"
             return model.to(device)
 
-        attention = "eager"  # the fused kernels of a GPU take a second to plan each new length
+        torch.backends.cuda.enable_cudnn_sdp(False)  # it would build a plan for each new length
         self._exact = load("float32")
         self._rounded = None if dtype == "float32" else load(dtype)
 

@@ -1,0 +1,236 @@
+#include "cli/serve_flags.h"
+
+#include "base/math.h"
+
+#include <string.h>
+
+#define FIELD(member) PD_FIELD(pd_serve_options, member)
+#define GIB (1024.0 * 1024 * 1024)
+#define MAX_GIB 1e9
+#define MAX_SECONDS 1e9
+
+/* Flags whose choices fill an enum list them in that enum's order. */
+
+const pd_flag pd_serve_operands[] = {
+    {"MODEL", FIELD(model), .help = "a Hugging Face model: its folder, or its id on the hub"},
+    {0},
+};
+
+static const pd_flag listening[] = {
+    {"host", FIELD(host), .help = "the address to listen on", .value_name = "HOST", .preset = "127.0.0.1"},
+    {"port", FIELD(port), .help = "for gRPC and HTTP alike; 0 picks a free one", .preset = "8000", .max = 65535},
+    {"uds", FIELD(uds), .help = "listen on this Unix socket instead", .value_name = "PATH"},
+    {"api-key", FIELD(api_keys), .help = "a key that clients must send; each has its own share and prefix cache",
+     .value_name = "KEY", .variable = "VLLM_API_KEY"},
+    {"allowed-origins", FIELD(allowed_origins), .help = "an origin that browsers may call from, or *",
+     .value_name = "ORIGIN"},
+    {"log-level", FIELD(log_level), .help = "the least severe lines to log", .choices = "debug|info|warning|error",
+     .preset = "info"},
+    {0},
+};
+
+static const pd_flag model[] = {
+    {"model", FIELD(model_flag), .help = "another way to give MODEL", .value_name = "MODEL"},
+    {"revision", FIELD(revision), .help = "a branch, tag or commit on the hub", .value_name = "REVISION"},
+    {"download-dir", FIELD(download_dir), .help = "in place of the Hugging Face cache", .value_name = "DIR"},
+    {"served-model-name", FIELD(served_names), .help = "the name that clients use, if not MODEL", .value_name = "NAME"},
+    {"max-model-len", FIELD(loading.max_seq_tokens), .min = 1, .max = PD_MAX_POSITIONS,
+     .help = "tokens in a prompt and its reply; by default the model's context, or what the pool holds"},
+    {"load-format", FIELD(load_format), .help = "dummy makes random weights from config.json alone",
+     .choices = "auto|safetensors|dummy", .preset = "auto"},
+    {"seed", FIELD(loading.dummy_seed), .help = "of the dummy weights", .preset = "0"},
+    {"generation-config", FIELD(generation_config), .choices = "auto|vllm", .preset = "auto",
+     .help = "auto takes sampling defaults from generation_config.json, vllm leaves them neutral"},
+    {"tokenizer", FIELD(tokenizer), .help = "another model, to take the tokenizer and chat template from",
+     .value_name = "MODEL"},
+    {"skip-tokenizer-init", FIELD(skip_tokenizer), .help = "take and give only token ids"},
+    {"chat-template", FIELD(chat_template), .help = "in place of the model's", .value_name = "FILE"},
+    {"tool-call-parser", FIELD(tool_call_parser), .value_name = "NAME",
+     .help = "hermes, llama3_json or none; by default inferred from the template"},
+    {"reasoning-parser", FIELD(reasoning_parser), .value_name = "NAME",
+     .help = "qwen3, deepseek_r1 or none; by default inferred from the template"},
+    {0},
+};
+
+static const pd_flag device[] = {
+    {"device", FIELD(loading.device), .help = "auto takes a GPU if one works", .choices = "auto|cpu|cuda",
+     .preset = "auto"},
+    {"dtype", FIELD(dtype), .choices = "auto|bfloat16|float16|half|float32|float", .preset = "auto",
+     .help = "of the KV pool, and of a GPU's weights and activations; float32 needs the CPU"},
+    {"attention-backend", FIELD(loading.attention), .help = "auto takes the faster for each shape",
+     .choices = "auto|cudnn|native", .preset = "auto"},
+    {"threads", FIELD(loading.n_threads), .help = "by default one per usable core", .min = 1, .max = 1024},
+    {"plan-dir", FIELD(plan_dir), .value_name = "DIR",
+     .help = "where attention plans are kept; by default paged/plans in the user's cache folder"},
+    {"enforce-eager", FIELD(loading.eager), .help = "record no CUDA graphs: a quicker start and slower steps"},
+    {0},
+};
+
+static const pd_flag batching[] = {
+    {"max-num-seqs", FIELD(loading.max_seqs), .help = "sequences that run at once; by default 256", .min = 1,
+     .max = 1 << 14},
+    {"max-num-batched-tokens", FIELD(loading.max_step_tokens), .min = 1, .max = 1 << 18,
+     .help = "tokens in a step; by default 512 on the CPU, and on a GPU 8192, or 2048 while streams decode"},
+    {"max-queued-requests", FIELD(max_queued_requests), .help = "requests that may wait; more get 429",
+     .max = INT32_MAX},
+    {"max-queued-tokens", FIELD(max_queued_tokens), .help = "prompt tokens that may wait", .min = 1},
+    {0},
+};
+
+static const pd_flag pool[] = {
+    {"block-size", FIELD(loading.page_tokens), .help = "tokens in a page, a power of two", .preset = "64", .min = 1,
+     .max = 4096},
+    {"gpu-memory-utilization", FIELD(loading.memory_fraction), .preset = "0.9", .min = 0.001, .max = 1,
+     .help = "the share of a GPU's memory for the model and the pool together"},
+    {"kv-cache-tokens", FIELD(loading.pool_tokens), .min = 1, .max = 1e12,
+     .help = "the pool's size, whatever the share above; on the CPU the default is what 4 GiB hold"},
+    {"kv-cache-dtype", FIELD(kv_cache_dtype), .help = "fp8 holds twice the tokens of a 16-bit type",
+     .choices = "auto|fp8|fp8_e4m3", .preset = "auto"},
+    {"enable-prefix-caching", FIELD(prefix_caching), .help = "reuse the pages of equal prefixes", .preset = "true"},
+    {"kv-host-gib", FIELD(kv_host_gib), .help = "host memory for cached pages", .max = MAX_GIB},
+    {"kv-disk-dir", FIELD(kv_disk_dir), .help = "a folder for cached pages, which outlive a restart",
+     .value_name = "DIR"},
+    {"kv-disk-gib", FIELD(kv_disk_gib), .help = "the most that folder may hold", .min = 1e-9, .max = MAX_GIB},
+    {0},
+};
+
+#define SECONDS .value_name = "SECONDS", .min = 0.001, .max = MAX_SECONDS
+
+static const pd_flag limits[] = {
+    {"max-connections", FIELD(limits.max_connections), .help = "open at once", .min = 1},
+    {"max-streams", FIELD(limits.max_streams), .help = "of one HTTP/2 connection", .min = 1, .max = INT32_MAX},
+    {"max-header-bytes", FIELD(limits.max_header_bytes), .help = "of one request", .min = 1024, .max = INT32_MAX},
+    {"max-body-bytes", FIELD(limits.max_body_bytes), .help = "of one body or gRPC message", .min = 1, .max = INT32_MAX},
+    {"max-bytes-in-flight", FIELD(limits.max_bytes_in_flight), .help = "of all buffered requests and replies",
+     .min = 1},
+    {"header-timeout", FIELD(limits.header_timeout_s), .help = "for a request's headers, and for silence in its body",
+     SECONDS},
+    {"stall-timeout", FIELD(limits.stall_timeout_s), .help = "for a client that has stopped reading", SECONDS},
+    {"idle-timeout", FIELD(limits.idle_timeout_s), .help = "for a connection without requests", SECONDS},
+    {"watchdog-timeout", FIELD(limits.watchdog_s), .help = "/livez fails when a step takes longer", SECONDS},
+    {"shutdown-timeout", FIELD(shutdown_timeout), .help = "for running requests, after SIGTERM",
+     .value_name = "SECONDS", .max = MAX_SECONDS},
+    {0},
+};
+
+static const pd_flag accepted[] = {
+    {"tensor-parallel-size", FIELD(tensor_parallel_size), .help = "only 1", .alias = "tp", .min = 1},
+    {"pipeline-parallel-size", FIELD(pipeline_parallel_size), .help = "only 1", .alias = "pp", .min = 1},
+    {"data-parallel-size", FIELD(data_parallel_size), .help = "only 1", .alias = "dp", .min = 1},
+    {"trust-remote-code", FIELD(ignored_switch), .help = "no code from a checkpoint is ever run"},
+    {"enable-auto-tool-choice", FIELD(ignored_switch), .help = "always on"},
+    {"enable-chunked-prefill", FIELD(chunked_prefill), .help = "always on", .preset = "true"},
+    {"async-scheduling", FIELD(ignored_switch), .help = "always on"},
+    {"enable-prompt-tokens-details", FIELD(ignored_switch), .help = "always on"},
+    {"disable-log-requests", FIELD(ignored_switch), .help = "prompts are never logged"},
+    {"disable-log-stats", FIELD(ignored_switch), .help = "statistics are only in /metrics"},
+    {"swap-space", FIELD(ignored_number), .help = "preempted requests are recomputed"},
+    {0},
+};
+
+static const pd_flag refused[] = {
+    {"quantization", FIELD(quantization), .help = "quantized weights", .alias = "q"},
+    {"speculative-config", FIELD(speculative_config), .help = "speculative decoding"},
+    {"deterministic", FIELD(deterministic), .help = "results that do not depend on the batch"},
+    {"attention-only", FIELD(attention_only), .help = "attention as a service"},
+    {"ssl-certfile", FIELD(ssl_file), .help = "TLS", .value_name = "FILE"},
+    {"ssl-keyfile", FIELD(ssl_file), .help = "TLS", .value_name = "FILE"},
+    {0},
+};
+
+const pd_flag_group pd_serve_flag_groups[] = {
+    {.title = "Listening", .flags = listening},
+    {.title = "Model", .flags = model},
+    {.title = "Device", .flags = device},
+    {.title = "Batching", .flags = batching},
+    {.title = "KV pool", .flags = pool},
+    {.title = "Limits on clients (docs/operations.md has the defaults)", .flags = limits},
+    {.title = "Accepted for vLLM's sake", .flags = accepted},
+    {.title = "Not supported", .flags = refused},
+    {0},
+};
+
+pd_status pd_serve_check_options(const pd_serve_options *options, pd_error *err) {
+    bool has_tier = options->kv_host_gib > 0 || options->kv_disk_dir;
+    uint32_t page_tokens = options->loading.page_tokens;
+    const struct {
+        bool applies;
+        const char *message;
+    } refusals[] = {
+        {!options->model && !options->model_flag, "MODEL is missing"},
+        {options->model && options->model_flag, "give MODEL or --model, not both"},
+        {options->quantization != NULL, "--quantization is not supported"},
+        {options->speculative_config != NULL, "--speculative-config is not supported"},
+        {options->deterministic, "--deterministic is not supported"},
+        {options->attention_only, "--attention-only is not supported"},
+        {options->ssl_file != NULL, "--ssl-certfile and --ssl-keyfile are not supported: end TLS in a proxy"},
+        {options->tensor_parallel_size > 1, "--tensor-parallel-size above 1 is not supported: a daemon drives one GPU"},
+        {options->pipeline_parallel_size > 1, "--pipeline-parallel-size above 1 is not supported"},
+        {options->data_parallel_size > 1, "--data-parallel-size above 1 is not supported: run a daemon per GPU"},
+        {!options->chunked_prefill, "--no-enable-chunked-prefill is not supported: raise --max-num-batched-tokens"},
+        {(page_tokens & (page_tokens - 1)) != 0, "--block-size must be a power of two"},
+        {has_tier && !options->prefix_caching, "--kv-host-gib and --kv-disk-dir need prefix caching"},
+        {options->kv_disk_gib > 0 && !options->kv_disk_dir, "--kv-disk-gib needs --kv-disk-dir"},
+        {options->skip_tokenizer && (options->tokenizer || options->chat_template),
+         "--skip-tokenizer-init excludes --tokenizer and --chat-template"},
+    };
+    for (size_t i = 0; i < PD_COUNT(refusals); i++)
+        if (refusals[i].applies) return pd_fail(err, PD_INVALID, "%s", refusals[i].message);
+    pd_reply_format format;
+    if (options->tool_call_parser) PD_TRY(pd_tool_format_parse(options->tool_call_parser, &format.tools, err));
+    if (options->reasoning_parser) PD_TRY(pd_reasoning_format_parse(options->reasoning_parser, &format.reasoning, err));
+    return PD_OK;
+}
+
+const char *pd_serve_model_name(const pd_serve_options *options) {
+    return options->model ? options->model : options->model_flag;
+}
+
+static bool is(const char *value, const char *word) { return strcmp(value, word) == 0; }
+
+pd_model_options pd_serve_model_options(const pd_serve_options *options) {
+    pd_model_options out = options->loading;
+    const char *dtype = options->dtype;
+    out.dummy_weights = is(options->load_format, "dummy");
+    out.has_dtype = !is(dtype, "auto");
+    out.dtype = is(dtype, "bfloat16") ? PD_BF16 : is(dtype, "float16") || is(dtype, "half") ? PD_F16 : PD_F32;
+    out.fp8_kv = !is(options->kv_cache_dtype, "auto");
+    return out;
+}
+
+pd_engine_config pd_serve_engine_config(const pd_serve_options *options) {
+    pd_engine_config config = pd_engine_default_config();
+    config.prefix_caching = options->prefix_caching;
+    config.n_tenants = (uint32_t)PD_MAX(options->api_keys.count, 1);
+    if (options->max_queued_requests.given) config.max_queued_requests = (uint32_t)options->max_queued_requests.value;
+    if (options->max_queued_tokens.given) config.max_queued_tokens = (uint64_t)options->max_queued_tokens.value;
+    config.host_tier_bytes = (uint64_t)(options->kv_host_gib * GIB);
+    config.disk_dir = options->kv_disk_dir;
+    if (options->kv_disk_gib > 0) config.disk_tier_bytes = (uint64_t)(options->kv_disk_gib * GIB);
+    return config;
+}
+
+pd_server_config pd_serve_server_config(const pd_serve_options *options) {
+    pd_server_config config = pd_server_default_config();
+    config.host = options->host;
+    config.port = (uint16_t)options->port;
+    config.uds_path = options->uds;
+    config.api_keys = options->api_keys.items;
+    config.n_api_keys = options->api_keys.count;
+    config.allowed_origins = options->allowed_origins.items;
+    config.n_allowed_origins = options->allowed_origins.count;
+#define OVERRIDE(limit) \
+    if (options->limits.limit > 0) config.limits.limit = options->limits.limit
+    OVERRIDE(max_connections);
+    OVERRIDE(max_streams);
+    OVERRIDE(max_header_bytes);
+    OVERRIDE(max_body_bytes);
+    OVERRIDE(max_bytes_in_flight);
+    OVERRIDE(header_timeout_s);
+    OVERRIDE(stall_timeout_s);
+    OVERRIDE(idle_timeout_s);
+    OVERRIDE(watchdog_s);
+#undef OVERRIDE
+    if (options->shutdown_timeout.given) config.limits.drain_timeout_s = options->shutdown_timeout.value;
+    return config;
+}
