@@ -53,8 +53,8 @@ void pd_engine_cancel(pd_engine *engine, pd_request_id id);
 /* For a stop string. No event of that choice follows, not even FINISH. If no other choice is open, the request is over
  * as after pd_engine_cancel. */
 void pd_engine_cancel_choice(pd_engine *engine, pd_request_id id, uint32_t choice);
-/* For a reader that has stalled. A paused request samples nothing beyond the steps in flight, whose events still come,
- * and is the first to lose its pages. */
+/* For a reader that has stalled. A paused request gets no further than its steps in flight and a prompt that it has
+ * begun, whose events still come, and is the first to lose its pages. */
 void pd_engine_set_paused(pd_engine *engine, pd_request_id id, bool paused);
 
 /* After a wake-up, call this until it returns false. What the event points to lasts until the next call. It returns

@@ -3,13 +3,7 @@
 #define PD_ENGINE_STATS_H
 
 #include "attention/attention.h"
-
-typedef struct {
-    bool enabled; /* false too once a full or failing disk has turned the tier off */
-    uint64_t capacity_bytes, used_bytes;
-    uint64_t saved_pages, restored_pages;
-    uint64_t failed_pages; /* entries that were torn, foreign, damaged or gone when read */
-} pd_tier_stats;
+#include "kvcache/store.h"
 
 typedef struct {
     uint32_t n_running, n_waiting; /* in choices, as vLLM counts them */

@@ -1,0 +1,1 @@
+pd_add_layer(engine pd_kvcache pd_base)

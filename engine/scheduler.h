@@ -1,0 +1,38 @@
+/* Decides what each step computes. A pure state machine: no clock, thread, socket or device, and no allocation once it
+ * is made, so a seeded simulator drives the very code that serves. */
+#ifndef PD_ENGINE_SCHEDULER_H
+#define PD_ENGINE_SCHEDULER_H
+
+#include "engine/job.h"
+#include "engine/record.h"
+#include "engine/stats.h"
+
+typedef struct pd_scheduler pd_scheduler;
+
+typedef struct {
+    pd_step_limits limits;
+    uint32_t decode_step_tokens;
+    uint32_t n_tenants;
+    pd_kv_cache cache;       /* its pool and tiers are borrowed */
+    pd_record_ring *records; /* borrowed */
+} pd_scheduler_config;
+
+/* NULL without memory. */
+pd_scheduler *pd_scheduler_new(const pd_scheduler_config *config);
+/* Frees the jobs that it has. */
+void pd_scheduler_free(pd_scheduler *s);
+
+/* Takes over a job that it has not seen before, and brings the job into line with its orders. */
+void pd_scheduler_apply(pd_scheduler *s, pd_job *job, const pd_job_orders *orders);
+
+/* Returns false if there is nothing to compute until a commit, an order or a move between tiers. The step is valid
+ * until the next call on the scheduler. Fewer than PD_MAX_STEPS_IN_FLIGHT steps are uncommitted. */
+bool pd_scheduler_plan(pd_scheduler *s, pd_step *step);
+/* For the oldest uncommitted step. */
+void pd_scheduler_commit(pd_scheduler *s, const pd_seq_result *results);
+uint32_t pd_scheduler_steps_in_flight(const pd_scheduler *s);
+
+/* Fills in the counts of requests, pages and tokens, and has_work. */
+void pd_scheduler_get_stats(const pd_scheduler *s, pd_engine_stats *stats);
+
+#endif
