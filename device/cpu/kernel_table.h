@@ -6,6 +6,6 @@
 #include "device/cpu/row_kernels.h"
 
 #define PD_CPU_KERNEL_TABLE \
-    { VEC_LANES, MAX_TILE_ROWS, multiply, normalize, add, rotate, zero_beyond, largest, exponentiate }
+    { MAX_TILE_ROWS, multiply, normalize, add, rotate, zero_beyond, largest, exponentiate }
 
 #endif

@@ -16,7 +16,7 @@ typedef struct {
 } pd_cpu_tile;
 
 typedef struct {
-    uint32_t lanes, max_tile_rows;
+    uint32_t max_tile_rows;
     void (*multiply)(const pd_cpu_tile *tile);
 
     /* Each run of PD_RUN_INPUTS results starts `run_stride` floats after the last. */

@@ -18,11 +18,9 @@ typedef struct {
     atomic_int failure; /* an errno value or FILE_TOO_SHORT */
 } loader;
 
-/* The index, within its strip, of a column's first weight. The next is 2 * lanes further on. */
-static size_t column_start(const pd_matrix *m, uint32_t column) {
-    uint32_t width = 2 * m->lanes, place = column % width;
-    if (m->type == PD_BF16) place = place % m->lanes * 2 + place / m->lanes;
-    return (size_t)(column - column % width) * m->padded_inputs + place;
+/* Among the weights that a strip has for one input. */
+static size_t place_of(const pd_matrix *m, uint32_t column) {
+    return m->type == PD_BF16 ? column % PD_HALF_COLUMNS * 2 + column / PD_HALF_COLUMNS : column;
 }
 
 static void copy_strided(char *to, size_t to_step, const char *from, size_t from_step, size_t size, size_t count) {
@@ -98,21 +96,21 @@ static void load_strip(void *context, uint32_t strip, uint32_t thread) {
         uint32_t stacked = side * m->n_outputs + first;
         fetch_rows(l, stacked, n_rows, rows);
         for (uint32_t row = 0; row < n_rows; row++) {
-            uint32_t column = (row / m->lanes * n_sides + side) * m->lanes + row % m->lanes;
-            copy_strided(packed + column_start(m, column) * size, (size_t)2 * m->lanes,
-                         rows + (size_t)row * m->n_inputs * size, 1, size, m->n_inputs);
+            uint32_t column = side * PD_HALF_COLUMNS + row;
+            copy_strided(packed + place_of(m, column) * size, PD_STRIP_COLUMNS, rows + (size_t)row * m->n_inputs * size,
+                         1, size, m->n_inputs);
             if (m->bias) m->bias[strip * PD_STRIP_COLUMNS + column] = l->source->bias[stacked + row];
         }
     }
 }
 
 /* Parts of different types meet in float, which rounds none of them. */
-static pd_status describe(const pd_matrix_source *source, uint32_t lanes, pd_matrix *m, pd_error *err) {
+static pd_status describe(const pd_matrix_source *source, pd_matrix *m, pd_error *err) {
     const pd_matrix_part *parts = source->parts;
     PD_ASSERT(source->n_parts >= 1 && source->n_parts <= PD_MAX_MATRIX_PARTS);
     PD_ASSERT(!source->transposed || source->n_parts == 1);
     PD_ASSERT(!source->gated || (source->n_parts == 2 && parts[0].n_outputs == parts[1].n_outputs));
-    *m = (pd_matrix){.type = parts[0].type, .gated = source->gated, .lanes = lanes, .n_inputs = source->n_inputs};
+    *m = (pd_matrix){.type = parts[0].type, .gated = source->gated, .n_inputs = source->n_inputs};
     uint64_t n_columns = 0;
     for (uint32_t i = 0; i < source->n_parts; i++) {
         if (parts[i].type == PD_FP8_E4M3) return pd_fail(err, PD_UNSUPPORTED, "the CPU cannot use FP8 weights");
@@ -132,7 +130,7 @@ pd_status pd_cpu_load_matrix(pd_device *device, const pd_matrix_source *source, 
     pd_cpu *cpu = pd_cpu_of(device);
     pd_matrix *m;
     PD_TRY(pd_cpu_alloc_lazy(&cpu->memory, sizeof *m, (void **)&m, err));
-    PD_TRY(describe(source, cpu->kernels->lanes, m, err));
+    PD_TRY(describe(source, m, err));
     size_t bytes = m->n_strips * m->strip_bytes, bias_bytes = sizeof(float) * m->n_strips * PD_STRIP_COLUMNS;
     PD_TRY(pd_cpu_alloc_dense(&cpu->memory, bytes, (void **)&m->strips, err));
     if (source->bias) PD_TRY(pd_cpu_alloc_dense(&cpu->memory, bias_bytes, (void **)&m->bias, err));
@@ -151,13 +149,13 @@ pd_status pd_cpu_load_matrix(pd_device *device, const pd_matrix_source *source, 
 
 void pd_cpu_matrix_row(const pd_matrix *matrix, uint32_t output, float *row) {
     PD_ASSERT(output < matrix->n_outputs && !matrix->gated);
-    size_t size = pd_dtype_size(matrix->type), step = (size_t)2 * matrix->lanes;
+    size_t size = pd_dtype_size(matrix->type);
     const char *column = matrix->strips + output / PD_STRIP_COLUMNS * matrix->strip_bytes +
-                         column_start(matrix, output % PD_STRIP_COLUMNS) * size;
+                         place_of(matrix, output % PD_STRIP_COLUMNS) * size;
     for (size_t done = 0; done < matrix->n_inputs; done += BATCH) {
         size_t n = PD_MIN(matrix->n_inputs - done, BATCH);
         char stored[BATCH * sizeof(float)];
-        copy_strided(stored, 1, column + done * step * size, step, size, n);
+        copy_strided(stored, 1, column + done * PD_STRIP_COLUMNS * size, PD_STRIP_COLUMNS, size, n);
         pd_to_f32(row + done, stored, matrix->type, n);
     }
 }

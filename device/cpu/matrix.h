@@ -1,25 +1,23 @@
-/* Weights keep their type but are reordered at load, so that a product streams them once, front to back, and never
- * adds across a vector's lanes:
+/* Weights keep their type but are reordered at load, so that a product reads them as one stream, front to back, and
+ * never adds across a vector's lanes:
  *
- *   matrix = strips of 32 columns     the unit of work
- *   strip  = panels of 2 vectors      as wide as the instruction set's
- *   panel  = [input][2 * lanes]       inputs are padded with zeros to a multiple of PD_RUN_INPUTS
+ *   matrix = [strip][input][32 columns]    inputs are padded with zeros to a multiple of PD_RUN_INPUTS
  *
- * A column is an output. In a gated matrix, a panel's first vector holds gates and its second the matching ups. In
- * bfloat16 the two vectors alternate element by element, so that one shift and one mask widen both. */
+ * A column is an output. In a gated matrix, a strip's first half holds gates and its second the matching ups. In
+ * bfloat16 the two halves alternate element by element, so that one shift and one mask widen both. */
 #ifndef PD_DEVICE_CPU_MATRIX_H
 #define PD_DEVICE_CPU_MATRIX_H
 
 #include "device/ops.h"
 
-enum { PD_STRIP_COLUMNS = 32, PD_RUN_INPUTS = 16 };
+enum { PD_STRIP_COLUMNS = 32, PD_HALF_COLUMNS = 16, PD_RUN_INPUTS = 16 };
 
 struct pd_matrix {
     char *strips;
     float *bias; /* by column, or NULL */
     pd_dtype type;
     bool gated;
-    uint32_t lanes, n_strips, n_inputs, padded_inputs;
+    uint32_t n_strips, n_inputs, padded_inputs;
     uint32_t n_outputs; /* of the product */
     size_t strip_bytes;
 };

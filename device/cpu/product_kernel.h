@@ -6,13 +6,13 @@
 #include "device/cpu/vector.h"
 
 enum {
-    PANEL_COLUMNS = 2 * VEC_LANES,
-    STRIP_PANELS = PD_STRIP_COLUMNS / PANEL_COLUMNS,
+    /* A panel is one vector of columns from each half of a strip. */
+    STRIP_PANELS = PD_HALF_COLUMNS / VEC_LANES,
     /* Three quarters of the registers hold sums, two for each row and panel. */
     MAX_TILE_ROWS = VEC_LANES == 4 ? 4 : VEC_REGISTERS * 3 / 8,
 };
 
-typedef vec strip_sums[MAX_TILE_ROWS][STRIP_PANELS][2];
+typedef vec strip_sums[MAX_TILE_ROWS][2][STRIP_PANELS];
 
 VEC_INLINE vec times_sigmoid(vec x, vec of) { return x / (1.0F + vec_exp(-of)); }
 
@@ -39,32 +39,33 @@ static void finish_tile(const pd_cpu_tile *tile, const vec *sums) {
     const pd_matrix m = *op.matrix;
     const float *bias = m.bias && op.mode != PD_OUT_LOGITS ? m.bias + (size_t)tile->strip * PD_STRIP_COLUMNS : NULL;
     pd_activation activation = op.mode == PD_OUT_STORE ? op.activation : PD_ACT_NONE;
-    size_t n_sides = m.gated ? 2 : 1, n_vectors = PD_STRIP_COLUMNS / VEC_LANES;
-    size_t output = (size_t)tile->strip * PD_STRIP_COLUMNS / n_sides;
-    for (size_t v = 0; v < n_vectors && output < m.n_outputs; v += n_sides, output += VEC_LANES) {
+    size_t n_vectors = PD_STRIP_COLUMNS / VEC_LANES, n_results = m.gated ? STRIP_PANELS : n_vectors;
+    size_t output = tile->strip * n_results * VEC_LANES;
+    for (size_t v = 0; v < n_results && output < m.n_outputs; v++, output += VEC_LANES) {
         vec first_bias = bias ? vec_load(bias + v * VEC_LANES) : vec_splat(0);
-        vec up_bias = bias && m.gated ? vec_load(bias + (v + 1) * VEC_LANES) : vec_splat(0);
+        vec up_bias = bias && m.gated ? vec_load(bias + v * VEC_LANES + PD_HALF_COLUMNS) : vec_splat(0);
         float *out = (float *)op.out + (size_t)tile->first_row * m.n_outputs + output;
         for (size_t row = 0; row < tile->n_rows; row++, out += m.n_outputs) {
             vec y = activate(sums[row * n_vectors + v] + first_bias, activation);
-            if (m.gated) y *= sums[row * n_vectors + v + 1] + up_bias;
+            if (m.gated) y *= sums[row * n_vectors + v + STRIP_PANELS] + up_bias;
             if (op.mode == PD_OUT_ADD) y += vec_load_some(out, m.n_outputs - output, 0);
             vec_store_some(out, m.n_outputs - output, y);
         }
     }
 }
 
-VEC_INLINE vec load_weights(const char *from, size_t side, pd_dtype type) {
-    if (type != PD_BF16) return vec_load_as(from + side * VEC_LANES * pd_dtype_size(type), type);
-    vec_u32 pairs = (vec_u32)vec_load(from);
-    return (vec)(side ? pairs & 0xffff0000U : pairs << 16);
+VEC_INLINE vec load_weights(const char *from, size_t panel, size_t half, pd_dtype type) {
+    size_t column = half * PD_HALF_COLUMNS + panel * VEC_LANES;
+    if (type != PD_BF16) return vec_load_as(from + column * pd_dtype_size(type), type);
+    vec_u32 pairs = (vec_u32)vec_load(from + panel * sizeof(vec));
+    return (vec)(half ? pairs & 0xffff0000U : pairs << 16);
 }
 
 VEC_INLINE void multiply_panels(const pd_cpu_tile *tile, strip_sums out, size_t first_panel, size_t n_panels,
                                 size_t n_rows, pd_dtype type) {
     const pd_matrix *m = tile->op->matrix;
-    size_t step = PANEL_COLUMNS * pd_dtype_size(type), panel_bytes = m->strip_bytes / STRIP_PANELS;
-    const char *weights = m->strips + tile->strip * m->strip_bytes + first_panel * panel_bytes;
+    size_t step = PD_STRIP_COLUMNS * pd_dtype_size(type);
+    const char *weights = m->strips + tile->strip * m->strip_bytes;
     const char *upcoming = tile->upcoming + first_panel * tile->upcoming_bytes / STRIP_PANELS;
     size_t upcoming_step = (tile->upcoming_bytes * n_panels / STRIP_PANELS + m->padded_inputs - 1) / m->padded_inputs;
 
@@ -75,8 +76,8 @@ VEC_INLINE void multiply_panels(const pd_cpu_tile *tile, strip_sums out, size_t 
         for (const float *in = run; in < run + PD_RUN_INPUTS; in++, weights += step, upcoming += upcoming_step) {
             __builtin_prefetch(upcoming, 0, 2);
             VEC_UNROLL for (size_t panel = 0; panel < n_panels; panel++) {
-                vec first = load_weights(weights + panel * panel_bytes, 0, type);
-                vec second = load_weights(weights + panel * panel_bytes, 1, type);
+                vec first = load_weights(weights, first_panel + panel, 0, type);
+                vec second = load_weights(weights, first_panel + panel, 1, type);
                 VEC_UNROLL for (size_t row = 0; row < n_rows; row++) {
                     vec x = vec_splat(in[row * PD_RUN_INPUTS]);
                     sums[panel * n_rows + row][0] = vec_fma(first, x, sums[panel * n_rows + row][0]);
@@ -86,8 +87,8 @@ VEC_INLINE void multiply_panels(const pd_cpu_tile *tile, strip_sums out, size_t 
         }
     }
     VEC_UNROLL for (size_t i = 0; i < n_panels * n_rows; i++) {
-        out[i % n_rows][first_panel + i / n_rows][0] = sums[i][0];
-        out[i % n_rows][first_panel + i / n_rows][1] = sums[i][1];
+        out[i % n_rows][0][first_panel + i / n_rows] = sums[i][0];
+        out[i % n_rows][1][first_panel + i / n_rows] = sums[i][1];
     }
 }
 
