@@ -39,7 +39,7 @@ struct pd_generation {
     uint32_t n_open_choices;       /* that the engine may still name; a last TOKEN is followed by a FINISH */
     pd_gen_usage usage;
 
-    TAILQ_ENTRY(pd_generation) link;
+    pd_link link;
     bool unannounced, paused;
     bool in_use; /* by a job, or by a function here that is calling back: then that one frees the memory */
     bool freed;
@@ -183,7 +183,7 @@ static pd_status launch(pd_generation *generation, pd_error *err) {
     PD_TRY(submit(generation, err));
     if (generation->callbacks->accepted) {
         generation->unannounced = true;
-        TAILQ_INSERT_TAIL(&generator->unannounced, generation, link);
+        pd_list_append(&generator->unannounced, &generation->link);
         uv_async_send(&generator->wake);
     }
     return PD_OK;
@@ -228,12 +228,13 @@ pd_status pd_gen_start(pd_generator *generator, pd_gen_request *request, const p
 }
 
 static void unlist(pd_generation *generation) {
-    if (generation->unannounced) TAILQ_REMOVE(&generation->generator->unannounced, generation, link);
+    if (generation->unannounced) pd_list_remove(&generation->generator->unannounced, &generation->link);
     generation->unannounced = false;
 }
 
 void pd_gen_announce(pd_generator *generator) {
-    for (pd_generation *generation; (generation = TAILQ_FIRST(&generator->unannounced));) {
+    while (generator->unannounced.first) {
+        pd_generation *generation = PD_OWNER(generator->unannounced.first, pd_generation, link);
         unlist(generation);
         generation->callbacks->accepted(generation->user);
     }

@@ -38,7 +38,6 @@ pd_status pd_generator_new(uv_loop_t *loop, const pd_generator_config *config, p
     generator->config = *config;
     generator->max_model_len = pd_engine_max_request_tokens(config->engine);
     generator->scratch.rng = &generator->rng;
-    TAILQ_INIT(&generator->unannounced);
 
     pd_metrics_config metrics = {.model_name = config->names[0],
                                  .max_model_len = generator->max_model_len,

@@ -5,14 +5,12 @@
 #include "server/generation/reply.h"
 #include "server/metrics/metrics.h"
 
-#include <sys/queue.h>
-
 struct pd_generator {
     pd_generator_config config;
     uint32_t max_model_len;
     pd_workers *workers;
     uv_async_t wake;
-    TAILQ_HEAD(, pd_generation) unannounced; /* queued in pd_gen_start, which may not call `accepted` */
+    pd_list unannounced; /* generations queued in pd_gen_start, which may not call `accepted` */
     pd_rng rng;
     pd_gen_scratch scratch;
     pd_metrics metrics;

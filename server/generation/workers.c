@@ -1,26 +1,19 @@
 #include "server/generation/workers.h"
 
 #include "base/math.h"
+#include "base/thread.h"
 
-#include <pthread.h>
 #include <stdlib.h>
-#include <string.h>
 
 enum { SMALL, MEDIUM, LARGE, N_LANES };
 
 /* One large job at a time also bounds the memory that parsed JSON takes. */
 static const int thread_lanes[] = {SMALL, SMALL, MEDIUM, MEDIUM, LARGE};
 static const size_t max_lane_bytes = (size_t)256 << 20;
-/* The template interpreter recurses, and the default follows `ulimit -s`. */
-static const size_t stack_bytes = (size_t)8 << 20;
-
-typedef struct {
-    pd_job *first, *last;
-} job_list;
 
 typedef struct {
     pd_workers *workers;
-    job_list queue;
+    pd_list queue;
     pthread_cond_t has_job;
     size_t pending_bytes; /* submitted and not done; the loop's own */
 } work_lane;
@@ -29,7 +22,7 @@ struct pd_workers {
     uv_async_t has_finished;
     pthread_mutex_t lock; /* over the lists and `closing` */
     work_lane lanes[N_LANES];
-    job_list finished;
+    pd_list finished;
     bool closing;
     pthread_t threads[PD_COUNT(thread_lanes)];
     size_t n_threads;
@@ -39,16 +32,9 @@ static int lane_of(size_t size_bytes) {
     return size_bytes <= PD_JOB_SMALL_BYTES ? SMALL : size_bytes <= PD_JOB_MEDIUM_BYTES ? MEDIUM : LARGE;
 }
 
-static void push(job_list *list, pd_job *job) {
-    job->next = NULL;
-    *(list->first ? &list->last->next : &list->first) = job;
-    list->last = job;
-}
-
-static pd_job *pop(job_list *list) {
-    pd_job *job = list->first;
-    if (job) list->first = job->next;
-    return job;
+static pd_job *pop(pd_list *list) {
+    pd_link *link = pd_list_pop(list);
+    return link ? PD_OWNER(link, pd_job, link) : NULL;
 }
 
 /* A thread with nothing in its own lane helps the smaller ones. */
@@ -63,7 +49,6 @@ static pd_job *take_job(work_lane *own) {
 static void *work(void *argument) {
     work_lane *lane = argument;
     pd_workers *workers = lane->workers;
-    pthread_setname_np(pthread_self(), "paged-text");
     pthread_mutex_lock(&workers->lock);
     for (;;) {
         pd_job *job = take_job(lane);
@@ -75,7 +60,7 @@ static void *work(void *argument) {
         pthread_mutex_unlock(&workers->lock);
         if (!atomic_load(&job->cancelled)) job->run(job->context);
         pthread_mutex_lock(&workers->lock);
-        push(&workers->finished, job);
+        pd_list_append(&workers->finished, &job->link);
         pthread_mutex_unlock(&workers->lock);
         uv_async_send(&workers->has_finished);
         pthread_mutex_lock(&workers->lock);
@@ -87,26 +72,13 @@ static void *work(void *argument) {
 static void report_finished(uv_async_t *handle) {
     pd_workers *workers = handle->data;
     pthread_mutex_lock(&workers->lock);
-    job_list finished = workers->finished;
-    workers->finished = (job_list){0};
+    pd_list finished = workers->finished;
+    workers->finished = (pd_list){0};
     pthread_mutex_unlock(&workers->lock);
     for (pd_job *job; (job = pop(&finished));) {
         workers->lanes[lane_of(job->size_bytes)].pending_bytes -= job->size_bytes;
         job->done(job->context);
     }
-}
-
-static int start_threads(pd_workers *workers) {
-    pthread_attr_t attributes;
-    int error = pthread_attr_init(&attributes);
-    if (error) return error;
-    error = pthread_attr_setstacksize(&attributes, stack_bytes);
-    for (size_t i = 0; i < PD_COUNT(thread_lanes) && !error; i++) {
-        error = pthread_create(&workers->threads[i], &attributes, work, &workers->lanes[thread_lanes[i]]);
-        workers->n_threads += !error;
-    }
-    pthread_attr_destroy(&attributes);
-    return error;
 }
 
 pd_status pd_workers_new(uv_loop_t *loop, pd_workers **out, pd_error *err) {
@@ -123,9 +95,13 @@ pd_status pd_workers_new(uv_loop_t *loop, pd_workers **out, pd_error *err) {
         workers->lanes[i].workers = workers;
         pthread_cond_init(&workers->lanes[i].has_job, NULL);
     }
-    if ((error = start_threads(workers))) {
-        pd_workers_close(workers);
-        return pd_fail(err, PD_IO, "cannot start the worker threads: %s", strerror(error));
+    for (size_t i = 0; i < PD_COUNT(thread_lanes); i++, workers->n_threads++) {
+        work_lane *lane = &workers->lanes[thread_lanes[i]];
+        pd_status status = pd_thread_start(&workers->threads[i], "paged-text", work, lane, err);
+        if (status != PD_OK) {
+            pd_workers_close(workers);
+            return status;
+        }
     }
     *out = workers;
     return PD_OK;
@@ -159,7 +135,7 @@ void pd_workers_submit(pd_workers *workers, pd_job *job) {
     atomic_store(&job->cancelled, false);
     pthread_mutex_lock(&workers->lock);
     PD_ASSERT(!workers->closing);
-    push(&lane->queue, job);
+    pd_list_append(&lane->queue, &job->link);
     pthread_mutex_unlock(&workers->lock);
     pthread_cond_signal(&lane->has_job);
 }

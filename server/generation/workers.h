@@ -3,6 +3,7 @@
 #ifndef PD_SERVER_GENERATION_WORKERS_H
 #define PD_SERVER_GENERATION_WORKERS_H
 
+#include "base/list.h"
 #include "base/status.h"
 
 #include <stdatomic.h>
@@ -18,14 +19,14 @@ enum {
 typedef struct pd_workers pd_workers;
 
 /* The caller's memory, in use from pd_workers_submit until `done`. */
-typedef struct pd_job {
+typedef struct {
     void (*run)(void *context);  /* on a worker */
     void (*done)(void *context); /* later, on the loop; always called */
     void *context;
     size_t size_bytes; /* of the input, roughly */
 
     atomic_bool cancelled; /* set it at any time: `run` is skipped unless it has begun */
-    struct pd_job *next;
+    pd_link link;
 } pd_job;
 
 pd_status pd_workers_new(uv_loop_t *loop, pd_workers **out, pd_error *err);

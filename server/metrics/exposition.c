@@ -31,7 +31,11 @@ static void begin_family(pd_exposition *page, const char *name, const char *help
 
 static void end_sample(pd_exposition *page, double value) {
     pd_buf_puts(page->out, "} ");
-    pd_buf_put_double(page->out, value);
+    /* Most values are counts, and finding a real's shortest spelling takes ten times as long. */
+    if (value >= 0 && value < 0x1p63 && value == (double)(uint64_t)value)
+        pd_buf_printf(page->out, "%llu", (unsigned long long)value);
+    else
+        pd_buf_put_double(page->out, value);
     pd_buf_putc(page->out, '\n');
 }
 
