@@ -49,3 +49,6 @@ endforeach()
 pd_add_test_variant(device_test_chain cuda PD_TEST_DEVICE=cuda)
 pd_add_test_variant(device_test_memory cuda PD_TEST_DEVICE=cuda)
 pd_add_test_variant(attention_test_attention cudnn PD_TEST_DEVICE=cuda PD_TEST_ATTENTION=cudnn)
+
+add_test(NAME pytest COMMAND ${PROJECT_SOURCE_DIR}/dev pytest)
+set_tests_properties(pytest PROPERTIES ENVIRONMENT PAGED_BUILD_DIR=${PROJECT_BINARY_DIR} LABELS python TIMEOUT 3600)
