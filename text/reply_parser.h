@@ -4,11 +4,12 @@
  *   <think>reasoning</think>content<tool_call>{"name": "f", "arguments": {...}}</tool_call>     Hermes, Qwen
  *   <|python_tag|>{"name": "f", "parameters": {...}}; {"name": ...}                             Llama 3
  *
- * Text that may begin a marker is held back until that is known. So is white space at the edges of reasoning, after
- * it, and around calls, which is dropped because templates put it back. A call is announced once its name is complete
- * and its arguments' object has opened (or the call has ended without one); whatever goes wrong before that point comes
- * out as content, markers included. After that point the arguments pass through as the model wrote them, so a reply
- * that is cut short leaves them incomplete, as with OpenAI.
+ * Text that may begin a marker is held back until that is known. So are newlines at the edges of reasoning and after
+ * it, and white space around calls, which are dropped because templates put them back.
+ *
+ * A call is held back until it is whole and valid; one that is malformed or cut short comes out as content, markers
+ * included. Only a long call streams: it is announced once it has a name and PD_REPLY_CHECKED_SIZE bytes of valid
+ * arguments. If that one goes wrong later, its arguments stay incomplete, as with OpenAI, and the rest is content.
  *
  * Special tokens: the parser works on text and needs to see <think>, </think>, <tool_call> and </tool_call>. Qwen and
  * DeepSeek do not mark these as special, so skip_special_tokens may stay on. For a tokenizer that does,
@@ -19,6 +20,8 @@
 #include "base/buffer.h"
 
 #include <stdint.h>
+
+enum { PD_REPLY_CHECKED_SIZE = 256 };
 
 typedef enum { PD_TOOLS_NONE, PD_TOOLS_HERMES, PD_TOOLS_LLAMA3_JSON } pd_tool_format;
 typedef enum { PD_REASONING_NONE, PD_REASONING_THINK_TAGS } pd_reasoning_format;
