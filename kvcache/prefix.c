@@ -29,7 +29,7 @@ static pd_kv_match longest_prefix(const pd_kv_cache *cache, pd_kv_table *table, 
                 match.awaited = key;
             }
             if (state != PD_PAGE_PUBLISHED) run_start[g] = i + 1;
-            usable &= run_start[g] <= pd_kv_first_page(shape, g, n_tokens);
+            usable &= state == PD_PAGE_PUBLISHED && run_start[g] <= pd_kv_first_page(shape, g, n_tokens);
         }
         if (usable) match = (pd_kv_match){.n_tokens = n_tokens};
     }
