@@ -5,6 +5,7 @@
 
 /* Left to the running sequences, so that an admission is not undone by a preemption a step later. */
 enum { HEADROOM_PERCENT = 1 };
+enum { SLOTS_PER_SPARE = 32 };
 
 static bool fits(const pd_scheduler *s, uint32_t n_pages, pd_room *needed) {
     pd_kv_usage usage = pd_kv_pool_usage(s->cache.pool);
@@ -56,8 +57,19 @@ static pd_admission admit_by_prefix(pd_scheduler *s, pd_seq *seq, pd_room *neede
     return PD_ADMITTED;
 }
 
+/* While others are about, the tenant with most of the slots leaves them a few, so that they need not wait for a
+ * preemption. */
+static bool must_leave_spare_slots(const pd_scheduler *s, const pd_seq *seq) {
+    return pd_queue_is_contended(&s->queue) && s->n_free_slots <= s->limits.max_seqs / SLOTS_PER_SPARE &&
+           pd_tenant_of(&s->queue, seq)->n_running > s->limits.max_seqs / 2;
+}
+
 pd_admission pd_admit(pd_scheduler *s, pd_seq *seq, pd_room *needed) {
     if (seq->awaits && pd_kv_is_promised(&s->cache, &seq->awaited)) return PD_DEFERRED;
+    if (must_leave_spare_slots(s, seq)) {
+        pd_queue_skip_tenant(&s->queue, seq);
+        return PD_DEFERRED;
+    }
     *needed = (pd_room){.n_slots = 1};
     if (!s->n_free_slots) return PD_BLOCKED;
     const pd_seq *parent = find_parent(s, seq);

@@ -33,15 +33,16 @@ typedef struct {
     uint32_t n_committed, n_scheduled;
     uint32_t n_sampled; /* scheduled, whether or not they have come back */
     uint32_t n_steps;   /* in flight */
+    uint32_t n_preemptions;
     bool decoding;      /* has sampled since it got its slot */
     bool restoring;     /* waits for its prefix to come up from a lower tier */
-    bool shielded;      /* was admitted for having waited too long, and is the last to be preempted */
+    bool shielded;      /* has been passed over or preempted too often, and is now the last to be preempted */
     bool tainted;       /* something it computed was not finite, so it publishes nothing more */
     bool awaits;        /* another sequence is computing its prefix, up to `awaited` */
     uint64_t last_step; /* the number of the last step that it was in, and where its tokens there began */
     uint32_t last_start;
     pd_kv_table table;
-    pd_link age_link;    /* among all the waiting */
+    pd_link age_link;    /* among its tenant's waiting, by arrival */
     pd_link prompt_link; /* among its tenant's unfinished prompts, while a step is planned */
     pd_kv_key awaited;
 } pd_seq;

@@ -124,7 +124,14 @@ static void add_prompts(pd_scheduler *s, draft *d, bool may_admit) {
     if (blocked) pd_preempt_for_waiting(s, blocked, needed);
 }
 
+/* Before the step takes in the running sequences, so that the one that must yield is gone a step sooner. */
+static void free_a_slot_if_owed(pd_scheduler *s) {
+    const pd_seq *first = s->n_free_slots ? NULL : pd_queue_first(&s->queue);
+    if (first && !first->awaits) pd_preempt_for_waiting(s, first, (pd_room){.n_slots = 1});
+}
+
 static void fill(pd_scheduler *s, pd_flight *flight) {
+    free_a_slot_if_owed(s);
     uint32_t n_missing = reserve_for_running(s);
     if (n_missing) {
         uint64_t n_departures = s->n_departures;

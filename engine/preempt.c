@@ -2,6 +2,8 @@
 
 #include "base/math.h"
 
+enum { PREEMPTIONS_UNTIL_SHIELDED = 4 };
+
 static bool is_staying(const pd_seq *seq) { return seq->state == PD_SEQ_RUNNING && !pd_seq_is_spent(seq); }
 
 static uint32_t pages_of(const pd_scheduler *s, const pd_seq *seq) {
@@ -60,6 +62,7 @@ static void preempt(pd_scheduler *s, pd_seq *victim, pd_room *room) {
     room->n_slots++;
     room->n_pages += pd_kv_freed_by_detaching(&s->cache, &victim->table) -
                      pd_kv_freed_by_settling(&s->cache, &victim->table, victim->n_scheduled);
+    if (!victim->job->orders.paused) victim->shielded |= ++victim->n_preemptions >= PREEMPTIONS_UNTIL_SHIELDED;
     s->counters.preemptions++;
     pd_seq_requeue(s, victim);
 }
@@ -82,7 +85,7 @@ static bool must_yield(const pd_scheduler *s, const pd_seq *victim, const pd_seq
 }
 
 void pd_preempt_for_waiting(pd_scheduler *s, const pd_seq *seq, pd_room needed) {
-    if (s->queue.active.first == s->queue.active.last && !s->n_paused_running) return;
+    if (!pd_queue_is_contended(&s->queue) && !s->n_paused_running) return;
     pd_room room = survey(s);
     while (room.n_slots < needed.n_slots || room.n_pages < needed.n_pages) {
         bool in_slots = room.n_slots < needed.n_slots;

@@ -74,7 +74,7 @@ void pd_job_free_if_over(pd_scheduler *s, pd_job *job);
 /* admit.c */
 typedef enum {
     PD_ADMITTED,
-    PD_DEFERRED, /* it waits for a prefix, and others may pass it */
+    PD_DEFERRED, /* others may pass it */
     PD_BLOCKED,  /* it waits for room, and no other may take that first */
 } pd_admission;
 
