@@ -30,6 +30,7 @@
 #define VEC_UNROLL _Pragma("GCC unroll 16")
 
 typedef float vec __attribute__((vector_size(VEC_LANES * 4)));
+typedef float vec_four __attribute__((vector_size(16)));
 typedef int32_t vec_i32 __attribute__((vector_size(VEC_LANES * 4)));
 typedef uint32_t vec_u32 __attribute__((vector_size(VEC_LANES * 4)));
 typedef uint16_t vec_u16 __attribute__((vector_size(VEC_LANES * 2)));
@@ -119,37 +120,49 @@ VEC_INLINE vec vec_load_as(const void *from, pd_dtype type) {
     }
 }
 
+/* Lanes i and i + 2 of each four, from `a` and then from `b`. Processors do this faster than any move between fours. */
+#define VEC_PAIRS_OF_FOUR(i) (i), (i) + 2, (i) + VEC_LANES, (i) + VEC_LANES + 2
 #if VEC_LANES == 16
-#define VEC_EVERY_OTHER(i) i, i + 2, i + 4, i + 6, i + 8, i + 10, i + 12, i + 14
-#define VEC_ALTERNATE_LANES(i) VEC_EVERY_OTHER(i), VEC_EVERY_OTHER(i + 16)
+#define VEC_PAIRS(i) \
+    VEC_PAIRS_OF_FOUR(i), VEC_PAIRS_OF_FOUR((i) + 4), VEC_PAIRS_OF_FOUR((i) + 8), VEC_PAIRS_OF_FOUR((i) + 12)
 #elif VEC_LANES == 8
-#define VEC_ALTERNATE_LANES(i) i, i + 2, i + 4, i + 6, i + 8, i + 10, i + 12, i + 14
+#define VEC_PAIRS(i) VEC_PAIRS_OF_FOUR(i), VEC_PAIRS_OF_FOUR((i) + 4)
 #else
-#define VEC_ALTERNATE_LANES(i) i, i + 2, i + 4, i + 6
+#define VEC_PAIRS(i) VEC_PAIRS_OF_FOUR(i)
 #endif
 
-/* The even or the odd lanes of `a`, then those of `b`. */
-VEC_INLINE vec vec_evens(vec a, vec b) { return __builtin_shufflevector(a, b, VEC_ALTERNATE_LANES(0)); }
-VEC_INLINE vec vec_odds(vec a, vec b) { return __builtin_shufflevector(a, b, VEC_ALTERNATE_LANES(1)); }
+VEC_INLINE vec vec_evens(vec a, vec b) { return __builtin_shufflevector(a, b, VEC_PAIRS(0)); }
+VEC_INLINE vec vec_odds(vec a, vec b) { return __builtin_shufflevector(a, b, VEC_PAIRS(1)); }
+VEC_INLINE vec vec_add_neighbours(vec a, vec b) { return vec_evens(a, b) + vec_odds(a, b); }
+
+VEC_INLINE vec_four vec_add_fours(vec v) {
+#if VEC_LANES == 16
+    __m256 half = _mm512_castps512_ps256(v) + _mm512_extractf32x8_ps(v, 1);
+    return _mm256_castps256_ps128(half) + _mm256_extractf128_ps(half, 1);
+#elif VEC_LANES == 8
+    return _mm256_castps256_ps128(v) + _mm256_extractf128_ps(v, 1);
+#else
+    return v;
+#endif
+}
 
 VEC_INLINE float vec_sum(vec v) {
-    VEC_UNROLL for (int n = 1; n < VEC_LANES; n *= 2) v = vec_evens(v, v) + vec_odds(v, v);
-    return v[0];
+    vec_four four = vec_add_fours(v);
+    return (four[0] + four[1]) + (four[2] + four[3]);
+}
+
+/* to[i] = vec_sum(v[i]) */
+VEC_INLINE void vec_store_four_sums(float *to, const vec v[4]) {
+    vec_four sums = vec_add_fours(vec_add_neighbours(vec_add_neighbours(v[0], v[1]), vec_add_neighbours(v[2], v[3])));
+    memcpy(to, &sums, sizeof sums);
 }
 
 VEC_INLINE float vec_largest(vec v) {
-    VEC_UNROLL for (int n = 1; n < VEC_LANES; n *= 2) v = vec_max(vec_evens(v, v), vec_odds(v, v));
-    return v[0];
-}
-
-/* Lane i of the result is the sum of v[i]. Overwrites `v`. */
-VEC_INLINE vec vec_sum_each(vec v[VEC_LANES]) {
-    VEC_UNROLL for (size_t level = 1; level <= (size_t)__builtin_ctz(VEC_LANES); level++) {
-        VEC_UNROLL for (size_t i = 0; i < (size_t)VEC_LANES >> level; i++) {
-            v[i] = vec_evens(v[2 * i], v[2 * i + 1]) + vec_odds(v[2 * i], v[2 * i + 1]);
-        }
-    }
-    return v[0];
+    v = vec_max(vec_evens(v, v), vec_odds(v, v));
+    v = vec_max(vec_evens(v, v), vec_odds(v, v));
+    float largest = v[0];
+    VEC_UNROLL for (int i = 4; i < VEC_LANES; i += 4) largest = v[i] > largest ? v[i] : largest;
+    return largest;
 }
 
 /* Within 3e-7 of the truth, relatively. 0 below -80, so that no subnormal follows; stays at e^88 above 88; keeps NaN.
