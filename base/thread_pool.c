@@ -5,12 +5,11 @@
 #include "base/clock.h"
 #include "base/machine.h"
 #include "base/math.h"
+#include "base/thread.h"
 
 #include <limits.h>
 #include <linux/futex.h>
-#include <pthread.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdlib.h>
@@ -92,29 +91,12 @@ static void work(pd_thread_pool *pool, uint32_t thread) {
 static void *worker_main(void *argument) {
     worker *self = argument;
     pd_thread_pool *pool = self->pool;
-    pthread_setname_np(pthread_self(), "paged-compute");
     for (;;) {
         uint32_t seen = atomic_load(&pool->started.value);
         if (atomic_load(&pool->stopping)) return NULL;
         work(pool, (uint32_t)(self - pool->workers));
         await_change(&pool->started, seen);
     }
-}
-
-/* Returns an errno value. Workers block every signal, which leaves those to the program's own threads. */
-static int start_workers(pd_thread_pool *pool) {
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int failure = 0;
-    while (!failure && pool->n_running < pool->n_threads) {
-        worker *next = &pool->workers[pool->n_running];
-        next->pool = pool;
-        failure = pthread_create(&next->thread, NULL, worker_main, next);
-        pool->n_running += !failure;
-    }
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return failure;
 }
 
 pd_status pd_thread_pool_new(uint32_t n_threads, pd_thread_pool **out, pd_error *err) {
@@ -127,11 +109,14 @@ pd_status pd_thread_pool_new(uint32_t n_threads, pd_thread_pool **out, pd_error 
     if (!pool) return pd_fail_no_memory(err);
     memset(pool, 0, bytes);
     pool->n_threads = n_threads;
-    pool->n_running = 1;
-    int failure = start_workers(pool);
-    if (failure) {
-        pd_thread_pool_free(pool);
-        return pd_fail(err, PD_NO_MEMORY, "cannot start %u threads: %s", n_threads, strerror(failure));
+    for (pool->n_running = 1; pool->n_running < n_threads; pool->n_running++) {
+        worker *next = &pool->workers[pool->n_running];
+        next->pool = pool;
+        pd_status status = pd_thread_start(&next->thread, "paged-compute", worker_main, next, err);
+        if (status != PD_OK) {
+            pd_thread_pool_free(pool);
+            return status;
+        }
     }
     *out = pool;
     return PD_OK;
