@@ -21,7 +21,7 @@ static const pd_flag listening[] = {
     {"port", FIELD(port), .help = "for gRPC and HTTP alike; 0 picks a free one", .preset = "8000", .max = 65535},
     {"uds", FIELD(uds), .help = "listen on this Unix socket instead", .value_name = "PATH"},
     {"api-key", FIELD(api_keys), .help = "a key that clients must send; each has its own share and prefix cache",
-     .value_name = "KEY", .variable = "VLLM_API_KEY"},
+     .value_name = "KEY", .variable = "PAGED_API_KEY"},
     {"allowed-origins", FIELD(allowed_origins), .help = "an origin that browsers may call from, or *",
      .value_name = "ORIGIN"},
     {"log-level", FIELD(log_level), .help = "the least severe lines to log", .choices = "debug|info|warning|error",
