@@ -125,13 +125,17 @@ void pd_server_free(pd_server *server) {
     free(server);
 }
 
+static bool is_stuck(const pd_server *server, const pd_engine_stats *stats) {
+    return stats->has_work && pd_seconds_since(stats->progress_ns) > server->config.limits.watchdog_s;
+}
+
 static void watch_engine(pd_server *server) {
     pd_engine_stats stats = pd_engine_get_stats(server->engine);
-    double still_s = pd_seconds_since(stats.progress_ns);
-    bool stuck = stats.has_work && still_s > server->config.limits.watchdog_s;
+    bool stuck = is_stuck(server, &stats);
     if (stuck == server->front.stuck) return;
     if (stuck)
-        pd_log_error("the engine has work, but no step has ended for %.1f s: /livez now fails", still_s);
+        pd_log_error("the engine has work, but no step has ended for %g s: /livez now fails",
+                     server->config.limits.watchdog_s);
     else
         pd_log_info("the engine moves again");
     server->front.stuck = stuck;
@@ -190,7 +194,7 @@ static void drain(pd_server *server, pd_phase phase, uint64_t timeout_ms) {
     if (server->front.n_awaited) pd_log_warning("breaking off %zu unfinished requests", server->front.n_awaited);
 }
 
-static pd_status serve(pd_server *server, pd_error *err) {
+static void serve(pd_server *server) {
     enter_phase(server, PD_PHASE_READY);
     pd_log_info("ready");
     while (!server->n_signals && !pd_engine_failure(server->engine)) turn(server);
@@ -201,14 +205,21 @@ static pd_status serve(pd_server *server, pd_error *err) {
                     server->config.limits.drain_timeout_s);
         drain(server, PD_PHASE_DRAINING, pd_ms_of(server->config.limits.drain_timeout_s));
     }
-    const pd_error *failure = pd_engine_failure(server->engine);
-    if (failure) return pd_fail(err, failure->status, "the engine has failed: %s", failure->message);
-    if (server->front.stuck) return pd_fail(err, PD_TIMEOUT, "the engine is stuck");
-    return PD_OK;
+}
+
+/* With every request gone, the steps in flight are all the work that is left. */
+static pd_status wait_for_engine(pd_server *server, pd_error *err) {
+    pd_engine *engine = server->engine;
+    for (;; uv_sleep(1)) {
+        const pd_error *failure = pd_engine_failure(engine);
+        if (failure) return pd_fail(err, failure->status, "the engine has failed: %s", failure->message);
+        pd_engine_stats stats = pd_engine_get_stats(engine);
+        if (!stats.has_work) return PD_OK;
+        if (is_stuck(server, &stats)) return pd_fail(err, PD_TIMEOUT, "the engine is stuck in a step");
+    }
 }
 
 static void close_doors(pd_server *server) {
-    server->engine = NULL;
     pd_net_stop(&server->net, &(pd_error){PD_UNAVAILABLE, "the server is shutting down"});
     uint64_t end_ms = uv_now(&server->loop) + LAST_WRITES_MS;
     while (server->net.n_conns && uv_now(&server->loop) < end_ms) turn(server);
@@ -221,7 +232,7 @@ static void close_doors(pd_server *server) {
 pd_status pd_server_run(pd_server *server, pd_server_loader load, void *context, pd_error *err) {
     server->loader = (loader){.load = load, .context = context};
     pd_status status = load_model(server, err);
-    if (status == PD_OK) status = serve(server, err);
+    if (status == PD_OK) serve(server);
     close_doors(server);
-    return status;
+    return status == PD_OK ? wait_for_engine(server, err) : status;
 }

@@ -19,9 +19,9 @@ typedef struct pd_exchange pd_exchange;
 /* Where the server sends every request but gRPC calls, /health, /livez and CORS preflights. */
 typedef struct {
     /* Called only while the model is ready, and with the API key checked (/metrics needs none). Answers unknown paths
-     * and methods too. While the server drains, only /metrics arrives. */
+     * and methods too. While the server drains, no new request but /metrics is let in. */
     void (*handle)(void *context, pd_exchange *exchange);
-    /* Words a refusal of the server's own (400, 401, 408, 413, 417, 429, 431, 501, 503) and must call pd_exchange_reply
+    /* Words a refusal of the server's own (any 4xx, or 503) and must call pd_exchange_reply
      * with `http_status` before it returns. It has no context, because it is needed while the model still loads. The
      * request may be incomplete. The server adds Retry-After to any 429 or 503, and WWW-Authenticate to any 401. */
     void (*refuse)(pd_exchange *exchange, int http_status, const pd_error *why);

@@ -89,15 +89,14 @@ static void answer_probe(pd_exchange *exchange, pd_status (*check)(const pd_fron
 
 void pd_front_dispatch(pd_exchange *exchange) {
     pd_front *front = exchange->front;
-    pd_error why;
     if (pd_cors_is_preflight(exchange))
         pd_cors_answer_preflight(exchange);
     else if (pd_str_is(exchange->path, "/health"))
         answer_probe(exchange, pd_front_check_ready);
     else if (pd_str_is(exchange->path, "/livez"))
         answer_probe(exchange, check_alive);
-    else if (!front->routes.handle && check_phase(front, &why) != PD_OK)
-        pd_exchange_refuse(exchange, 503, &why);
-    else
+    else if (front->routes.handle)
         front->routes.handle(front->routes.context, exchange);
+    else
+        answer_probe(exchange, check_phase); /* /metrics, before there is a model */
 }

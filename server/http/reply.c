@@ -3,6 +3,8 @@
 #include "server/http/cors.h"
 #include "server/http/duplex.h"
 
+#include "base/log.h"
+
 #include <stdio.h>
 
 void pd_exchange_add_header(pd_exchange *exchange, const char *name, const char *value) {
@@ -25,6 +27,8 @@ static const char *current_date(pd_front *front) {
 static void send_head(pd_exchange *exchange, int http_status, const char *content_type, pd_body_kind body) {
     PD_ASSERT(exchange->reply == PD_REPLY_NONE);
     exchange->reply = PD_REPLY_BEGUN;
+    pd_log_debug("%d for %s %.200s, request %s", http_status, exchange->method.data, exchange->path.data,
+                 exchange->request_id);
     if (content_type) pd_exchange_add_header(exchange, "content-type", content_type);
     pd_exchange_add_header(exchange, "x-request-id", exchange->request_id);
     if (!exchange->is_grpc) pd_exchange_add_header(exchange, "date", current_date(exchange->front));

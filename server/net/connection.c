@@ -37,9 +37,14 @@ static void mark_clean(pd_conn *conn) {
     TAILQ_REMOVE(&conn->net->dirty, conn, dirty_link);
 }
 
+static void end_protocol(pd_conn *conn) {
+    if (conn->protocol) conn->protocol->destroy(conn->self);
+    conn->protocol = NULL;
+}
+
 static void on_closed(uv_handle_t *handle) {
     pd_conn *conn = handle->data;
-    if (conn->protocol) conn->protocol->destroy(conn->self);
+    end_protocol(conn);
     LIST_REMOVE(conn, link);
     conn->net->n_conns--;
     conn->net->n_surplus -= conn->surplus;
@@ -132,6 +137,7 @@ static void linger(pd_conn *conn) {
         return;
     }
     conn->state = PD_CONN_LINGERING;
+    end_protocol(conn);
     conn->last_progress_ms = pd_conn_now_ms(conn);
     conn->linger_end_ms = conn->last_progress_ms + pd_ms_of(conn->net->limits->header_timeout_s);
 }

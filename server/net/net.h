@@ -25,7 +25,7 @@ typedef struct {
     void (*drain)(void *self);
     /* The server is about to exit: end every request with `why`. */
     void (*stop)(void *self, const pd_error *why);
-    /* The socket has closed. */
+    /* Nothing more will be sent or received. */
     void (*destroy)(void *self);
 } pd_protocol;
 
