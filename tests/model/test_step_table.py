@@ -40,6 +40,8 @@ def test_forward_pass_matches_transformers(name, check_driver):
     check_driver(name)
 
 
-def test_pages_beyond_2_to_the_31_elements(check_driver):
+def test_pages_beyond_2_to_the_31_elements(check_driver, device):
     """The driver uses the last pages. The keys of one layer alone are that many: 128 for each token."""
+    if device == "cpu":
+        pytest.skip("needs 16 GiB of a GPU's memory")
     check_driver("mistral", pool_tokens=2**31 // 128 + 2**15)

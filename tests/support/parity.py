@@ -68,6 +68,7 @@ class Reference:
             assert not report["missing_keys"], "transformers made up some of the weights"
             return model.to(device)
 
+        torch.set_num_threads(1)  # its idle threads spin, and tests run side by side
         torch.backends.cuda.enable_cudnn_sdp(False)  # it would build a plan for each new length
         self._exact = load("float32")
         self._rounded = None if dtype == "float32" else load(dtype)

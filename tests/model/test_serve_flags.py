@@ -1,0 +1,106 @@
+"""What `paged serve` makes of its flags and of generation_config.json, and what it says at start-up."""
+
+import json
+import re
+
+import pytest
+
+from support.tiny_model import write_tiny_model
+
+DUMMY = ("--load-format", "dummy")
+GREEDY = {"prompt": "hello", "max_tokens": 12, "temperature": 0}
+
+
+def info(daemon):
+    return daemon.inference.Info(daemon.pb.InfoRequest(), timeout=30)
+
+
+def test_the_log_says_what_was_chosen_and_what_shrank(serve, tiny_model):
+    daemon = serve(tiny_model, *DUMMY, "--kv_cache_tokens=1000", "--max-num-batched-tokens", 100)
+    assert re.search(r"device: .+ \(.+\)", daemon.log)
+    assert re.search(r"attention: \w+", daemon.log)
+    assert "KV pool: 1024 tokens in 16 pages of 64, bfloat16" in daemon.log
+    assert "--max-num-seqs shrank from 256 to 100" in daemon.log
+    limit = int(daemon.wait_for_log(r"--max-model-len shrank from 4096 to (\d+)")[1])
+    assert 1024 <= limit == info(daemon).max_model_len <= 1025
+    assert len(daemon.generate(prompt_token_ids=[1] * (limit - 5), ignore_eos=True).token_ids) == 5
+
+
+def test_a_vllm_command_line_works(serve, tiny_model):
+    flags = "-tp 1 --trust-remote-code --enable-prefix-caching --enable-auto-tool-choice --tool-call-parser hermes"
+    more = "--dtype half --max-model-len 1k --swap-space 4 --enforce-eager --served-model-name a"
+    daemon = serve(f"--model={tiny_model}", *DUMMY, *flags.split(), *more.split(), "--allowed-origins", '["*"]')
+    assert (info(daemon).model, info(daemon).max_model_len) == ("a", 1000)
+    assert daemon.get("/v1/models", {"Origin": "https://example.com"}).headers["Access-Control-Allow-Origin"]
+
+
+@pytest.mark.parametrize("variable", ["PAGED_API_KEY", "VLLM_API_KEY"])
+def test_a_key_in_the_environment_is_enforced(serve, tiny_model, variable):
+    daemon = serve(tiny_model, *DUMMY, env={variable: "sesame"})
+    assert daemon.get("/v1/models").status == 401
+    assert daemon.get("/v1/models", {"Authorization": "Bearer sesame"}).status == 200
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--quantization fp8", "--quantization is not supported"),
+        ("--speculative-config {}", "--speculative-config is not supported"),
+        ("--deterministic", "--deterministic is not supported"),
+        ("--attention-only", "--attention-only is not supported"),
+        ("--tensor-parallel-size 2", "--tensor-parallel-size above 1"),
+        ("--block-size 48", "power of two"),
+        ("--tool-call-parser pythonic", "pythonic"),
+        ("--kv-host-gib 1 --no-enable-prefix-caching", "need prefix caching"),
+        ("--allowed-origins [1]", "--allowed-origins"),
+        ("--max-model-len 4097", "more than the model's context of 4096"),
+        ("--max-model-len 2000 --kv-cache-tokens 1000", "--max-model-len 2000 does not fit"),
+        ("--max-num-seqs 9 --max-num-batched-tokens 8", "--max-num-seqs 9 is more than"),
+        ("--kv-cache-tokens 1000g", "cannot allocate a KV pool"),
+        ("--attention-backend cudnn", "cuDNN"),
+        ("--chat-template /nonexistent/template.jinja", "/nonexistent/template.jinja"),
+    ],
+)
+def test_refusals(paged, tiny_model, flags, cause):
+    result = paged("serve", tiny_model, *DUMMY, "--port", 0, "--device", "cpu", *flags.split())
+    assert result.returncode in (1, 2)
+    assert cause in result.stderr
+
+
+def test_dummy_weights_follow_the_seed(serve, tiny_model, tiny_daemon):
+    usual = tiny_daemon.generate(**GREEDY).token_ids
+    assert serve(tiny_model, *DUMMY).generate(**GREEDY).token_ids == usual
+    assert serve(tiny_model, *DUMMY, "--seed", 1).generate(**GREEDY).token_ids != usual
+
+
+def test_a_tokenizer_may_be_missing_or_borrowed(serve, tiny_model, tiny_daemon, tmp_path):
+    bare = write_tiny_model(tmp_path / "bare", tokenizer=False)
+    usual = tiny_daemon.generate(**GREEDY)
+    ids_only = serve(bare, *DUMMY).generate(prompt_token_ids=list(b"hello"), max_tokens=12, temperature=0)
+    assert (ids_only.token_ids, ids_only.text) == (usual.token_ids, "")
+    assert serve(bare, *DUMMY, "--tokenizer", tiny_model).generate(**GREEDY).text == usual.text
+
+
+def test_generation_config_gives_defaults_and_a_list_of_ends(serve, tiny_daemon, tmp_path):
+    greedy = tiny_daemon.generate(**GREEDY).token_ids
+    up_to_the_end = greedy[: greedy.index(greedy[6]) + 1]
+    folder = write_tiny_model(tmp_path / "model")
+    (folder / "generation_config.json").write_text(json.dumps({"top_k": 1, "eos_token_id": [10**6, greedy[6]]}))
+    reply = serve(folder, *DUMMY).generate(prompt="hello", max_tokens=12, seed=1)
+    assert (reply.token_ids, reply.finish_reason) == (up_to_the_end, "stop")
+
+    neutral = serve(folder, *DUMMY, "--generation-config", "vllm")
+    assert neutral.generate(prompt="hello", max_tokens=12, seed=1).token_ids != up_to_the_end
+    assert neutral.generate(**GREEDY).token_ids == up_to_the_end
+
+
+@pytest.mark.parametrize(
+    ("scaling", "context"),
+    [
+        ({"type": "linear", "factor": 2.0}, 8192),
+        ({"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 4096}, 16384),
+        ({"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 1024}, 4096),
+    ],
+)
+def test_rope_scaling_stretches_the_context(serve, tmp_path, scaling, context):
+    assert info(serve(write_tiny_model(tmp_path, rope_scaling=scaling), *DUMMY)).max_model_len == context
