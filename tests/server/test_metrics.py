@@ -1,0 +1,75 @@
+"""/metrics, read by Prometheus's own tools."""
+
+import shutil
+import subprocess
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from support.daemon import wait_until
+from support.openai_http import COMPLETIONS, whole
+
+NAME = 'odd "model"\\\nname'
+KINDS = {
+    "gauge": "num_requests_running num_requests_waiting kv_cache_usage_perc cache_config_info",
+    "counter": "num_preemptions prompt_tokens generation_tokens prefix_cache_queries prefix_cache_hits "
+    "spec_decode_num_draft_tokens spec_decode_num_accepted_tokens request_success",
+    "histogram": "time_to_first_token_seconds inter_token_latency_seconds e2e_request_latency_seconds",
+}
+
+
+@pytest.fixture(scope="module")
+def daemon(module_serve, tiny_model):
+    flags = ("--load-format", "dummy", "--kv-cache-tokens", 8192, "--block-size", 64, "--served-model-name", NAME)
+    return module_serve(tiny_model, *flags)
+
+
+def families(daemon):
+    return {family.name: family for family in text_string_to_metric_families(daemon.get("/metrics").body.decode())}
+
+
+def test_names_kinds_and_labels_are_vllms(daemon):
+    found = families(daemon)
+    for kind, names in KINDS.items():
+        assert {found[f"vllm:{name}"].type for name in names.split()} == {kind}
+    assert {sample.labels["model_name"] for family in found.values() for sample in family.samples} == {NAME}
+    labels = found["vllm:cache_config_info"].samples[0].labels
+    assert (labels["block_size"], labels["num_gpu_blocks"]) == ("64", "128")
+    bounds = [sample.labels.get("le") for sample in found["vllm:time_to_first_token_seconds"].samples]
+    assert {"0.001", "1.0", "2560.0", "+Inf"} <= set(bounds)
+
+
+def test_counters_agree_with_the_replies(daemon):
+    before = daemon.metrics()
+    for _ in range(2):
+        whole(daemon, COMPLETIONS, prompt="a" * 100, n=2, max_tokens=5, ignore_eos=True)
+    whole(daemon, COMPLETIONS, prompt="b", logit_bias={"120": 100}, stop="xxx")
+    wait_until(lambda: not daemon.metrics()["vllm:kv_cache_usage_perc"], "the pages to be released")
+    after = daemon.metrics()
+    expected = {
+        "vllm:prompt_tokens_total": 201,
+        "vllm:generation_tokens_total": 23,
+        "vllm:prefix_cache_queries_total": 201,
+        "vllm:prefix_cache_hits_total": 64,
+        "vllm:request_success_total": 5,
+        "vllm:time_to_first_token_seconds_count": 5,
+        "vllm:inter_token_latency_seconds_count": 18,
+        "vllm:e2e_request_latency_seconds_count": 5,
+        "vllm:request_generation_tokens_sum": 23,
+        "paged:kv_pages": 0,
+    }
+    assert {name: after[name] - before[name] for name in expected} == expected
+    assert 0 < after["vllm:time_to_first_token_seconds_sum"] <= after["vllm:e2e_request_latency_seconds_sum"]
+
+    found = families(daemon)
+    reasons = {sample.labels["finished_reason"]: sample.value for sample in found["vllm:request_success"].samples}
+    assert reasons == {"stop": 1, "length": 4, "abort": 0, "error": 0}
+    buckets = {sample.labels.get("le"): sample.value for sample in found["vllm:request_generation_tokens"].samples}
+    assert [buckets[bound] for bound in ("2.0", "5.0", "2000.0", "+Inf")] == [0, 5, 5, 5]
+
+
+@pytest.mark.skipif(not shutil.which("promtool"), reason="promtool, from the prometheus package, is not installed")
+def test_promtool_objects_only_to_the_colon(daemon):
+    page = daemon.get("/metrics").body.replace(b"vllm:", b"vllm_").replace(b"paged:", b"paged_")
+    result = subprocess.run(["promtool", "check", "metrics"], input=page, capture_output=True, check=False)
+    assert (result.returncode, result.stderr) == (0, b"")
