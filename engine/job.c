@@ -148,6 +148,7 @@ static pd_status make_seqs(pd_job *job, const pd_request *request, const pd_kv_l
         if (!pd_kv_table_init(&job->seqs[i].table, &shape, job->n_prompt + job->max_tokens, &root))
             return pd_fail_no_memory(err);
     }
+    PD_ASSERT(job->n_choices > 0);
     job->prompt = memcpy(job->seqs[0].table.tokens, request->prompt, job->n_prompt * sizeof *job->prompt);
     return PD_OK;
 }

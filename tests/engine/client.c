@@ -75,11 +75,11 @@ static uint64_t state_at(const pd_kv_layout *layout, const uint64_t *states, int
 
 static pd_sample_result predict_token(const client *c, uint32_t index, uint64_t state, uint64_t history) {
     const pd_request *r = &c->request;
-    pd_logit_bias biases[3];
+    pd_logit_bias biases[3] = {c->bias};
     pd_sampling sampling = r->sampling;
     sampling.seed += index;
     sampling.biases = biases;
-    biases[0] = c->bias;
+    sampling.n_biases = r->sampling.n_biases > 0;
     if (c->choices[index].n_output < r->min_tokens) {
         if (r->n_eos_tokens && !r->ignore_eos) biases[sampling.n_biases++] = (pd_logit_bias){c->eos, -INFINITY};
         if (r->n_stop_tokens) biases[sampling.n_biases++] = (pd_logit_bias){c->stop, -INFINITY};

@@ -84,7 +84,7 @@ TEST(the_hit_rate_on_the_mooncake_trace_is_that_of_an_ideal_lru) {
     ideal_lru *lru = check_alloc(1, sizeof *lru);
     int32_t *prompt = check_alloc(MAX_PROMPT, sizeof *prompt);
     uint32_t n_rows = 0;
-    for (trace_row row; read_row(file, &row); n_rows++) {
+    for (trace_row row = {0}; read_row(file, &row); n_rows++) {
         ideal_serve(lru, &row);
         for (uint32_t i = 0; i < row.n_input; i++) prompt[i] = (int32_t)row.blocks[i / BLOCK_TOKENS] + 1;
         pd_request request = plain_request(prompt, row.n_input, row.n_output);
