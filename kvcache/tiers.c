@@ -4,6 +4,9 @@
 
 #include <stdlib.h>
 
+/* Saves are looked at once a step, so there must be room for those of a few steps of long prompts. */
+enum { MAX_SAVES = 1024 };
+
 typedef struct {
     int32_t page, slot; /* on the device, and in host memory */
 } move;
@@ -27,7 +30,8 @@ struct pd_kv_tiers {
     char *host_memory;
     size_t page_bytes;
     bool keeps_host_copies; /* false if the slots are only staging */
-    uint32_t depth;         /* of saves, of writes and of reads; at most half the slots, so none starves the others */
+    /* How many writes, reads and saves may be under way: at most half the slots, so that none starves the others. */
+    uint32_t depth, save_depth;
 
     backlog unsaved; /* device pages */
     fifo saves;
@@ -86,7 +90,7 @@ static bool allocate_lists(pd_kv_tiers *tiers, uint32_t n_slots) {
     tiers->host = pd_kv_pool_new(n_slots);
     tiers->reading_for = calloc((size_t)n_slots + 1, sizeof(int32_t));
     return tiers->host && tiers->reading_for && backlog_init(&tiers->unsaved, n_pages) &&
-           backlog_init(&tiers->unwritten, n_slots) && fifo_init(&tiers->saves, tiers->depth) &&
+           backlog_init(&tiers->unwritten, n_slots) && fifo_init(&tiers->saves, tiers->save_depth) &&
            fifo_init(&tiers->unread, n_pages) && fifo_init(&tiers->restores, n_pages);
 }
 
@@ -110,6 +114,7 @@ pd_status pd_kv_tiers_new(const pd_kv_tiers_config *config, pd_kv_tiers **out, p
         .page_bytes = config->page_bytes,
         .keeps_host_copies = config->host_bytes > 0,
         .depth = (uint32_t)PD_MAX(1, PD_MIN(n_slots / 2, PD_KV_STORE_DEPTH)),
+        .save_depth = (uint32_t)PD_MAX(1, PD_MIN(n_slots / 2, MAX_SAVES)),
         .host_stats = {.enabled = config->host_bytes > 0, .capacity_bytes = n_slots * config->page_bytes},
     };
     if (!allocate_lists(tiers, (uint32_t)n_slots)) {
@@ -172,8 +177,9 @@ static void start_writes(pd_kv_tiers *tiers) {
 /* A host tier fills at the bus's speed, however slow the store is. Staging has to keep to the store's pace. */
 static bool has_room_to_save(const pd_kv_tiers *tiers) {
     uint32_t n_under_way = fifo_size(&tiers->saves);
-    if (!tiers->keeps_host_copies) n_under_way += tiers->n_writes + fifo_size(&tiers->unwritten.order);
-    return n_under_way < tiers->depth && pd_kv_pool_available(tiers->host) > 0;
+    if (!pd_kv_pool_available(tiers->host)) return false;
+    if (tiers->keeps_host_copies) return n_under_way < tiers->save_depth;
+    return n_under_way + tiers->n_writes + fifo_size(&tiers->unwritten.order) < tiers->depth;
 }
 
 static pd_status start_saves(pd_kv_tiers *tiers, pd_error *err) {
@@ -213,6 +219,7 @@ int32_t pd_kv_tiers_restore(pd_kv_tiers *tiers, const pd_kv_key *key) {
         pd_kv_pool_hold(tiers->host, slot);
         tiers->host_stats.restored_pages++;
     }
+    if (tiers->store) tiers->store->ops->touch(tiers->store, key); /* or a write could evict it before it is read */
     fifo_push(slot ? &tiers->restores : &tiers->unread, (move){page, slot});
     return page;
 }
