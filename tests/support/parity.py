@@ -99,9 +99,9 @@ class Reference:
 
         return torch.tensor([logprob for item in continuations for _, _, logprob in item.scores])
 
-    def check(self, continuations: Sequence[Continuation]) -> None:
+    def check(self, continuations: Sequence[Continuation], greedy: bool = True) -> None:
         """In float32 every logprob must match. In a narrower type, our error against float32 may be twice that of
-        transformers in that type. Either way, each token is the likeliest, but for ties within that error."""
+        transformers in that type. A greedy token is the likeliest, but for ties within that error."""
         exact, shortfalls = self._score(self._exact, continuations)
         errors = self._ours(continuations) - exact
         tolerance = FLOAT32_TOLERANCE
@@ -113,4 +113,5 @@ class Reference:
             tolerance = 4 * their_errors.abs().max().item()  # extremes vary more than means do
         worst = errors.abs().max().item()
         assert worst <= tolerance, f"a logprob is off by {worst:.3g}, more than {tolerance:.3g}"
-        assert shortfalls.max().item() <= tolerance, f"a token trails the likeliest by {shortfalls.max().item():.3g}"
+        shortfall = shortfalls.max().item() if greedy else 0
+        assert shortfall <= tolerance, f"a token trails the likeliest by {shortfall:.3g}"
