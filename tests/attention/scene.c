@@ -217,7 +217,7 @@ static void write_store_inputs(const scene *s, uint32_t group) {
         to = mempcpy(to, s->queries + t.row * s->width, s->width * sizeof *to);
         for (uint32_t head = 0; head < 2 * kv->n_heads; head++) {
             side which = head < kv->n_heads ? KEYS : VALUES;
-            const float *from = stock_of(s, which, &t, head % kv->n_heads, t.position);
+            const float *from = stock_of(s, which, &t, head - which * kv->n_heads, t.position);
             for (uint32_t i = 0; i < kv->head_dim; i++) *to++ = from[i] * s->scales[which];
         }
     }
@@ -299,9 +299,8 @@ static void expect_output(const scene *s, uint32_t group) {
         }
     }
     char name[128];
-    snprintf(name, sizeof name, "sequence %u (%u queries, %u keys), position %u, head %zu: out", first_wrong.seq,
-             s->seqs[first_wrong.seq].n_queries, s->seqs[first_wrong.seq].n_keys, first_wrong.position,
-             tally.first_column / dim);
+    snprintf(name, sizeof name, "sequence %u (%u queries, %u keys), position %u: out", first_wrong.seq,
+             s->seqs[first_wrong.seq].n_queries, s->seqs[first_wrong.seq].n_keys, first_wrong.position);
     tally.name = name;
     rig_conclude(&tally);
     rig_expect_poison("what follows out", (char *)s->out + rig_bytes(s->n_rows * s->width), rig_bytes(s->width));
