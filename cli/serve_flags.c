@@ -70,7 +70,9 @@ static const pd_flag batching[] = {
     {"max-num-seqs", FIELD(loading.max_seqs), .help = "sequences that run at once; by default 256", .min = 1,
      .max = 1 << 14},
     {"max-num-batched-tokens", FIELD(loading.max_step_tokens), .min = 1, .max = 1 << 18,
-     .help = "tokens in a step; by default 512 on the CPU, and on a GPU 8192, or 2048 while streams decode"},
+     .help = "tokens in a step; by default 512 on the CPU, and on a GPU 8192"},
+    {"decode-step-tokens", FIELD(decode_step_tokens), .min = 1, .max = 1 << 18,
+     .help = "the same while streams decode, if less; by default 2048. Fewer give smoother streams"},
     {"max-queued-requests", FIELD(max_queued_requests), .help = "requests that may wait; more get 429",
      .max = INT32_MAX},
     {"max-queued-tokens", FIELD(max_queued_tokens), .help = "prompt tokens that may wait", .min = 1},
@@ -202,6 +204,7 @@ pd_engine_config pd_serve_engine_config(const pd_serve_options *options) {
     pd_engine_config config = pd_engine_default_config();
     config.prefix_caching = options->prefix_caching;
     config.n_tenants = (uint32_t)PD_MAX(options->api_keys.count, 1);
+    if (options->decode_step_tokens.given) config.decode_step_tokens = (uint32_t)options->decode_step_tokens.value;
     if (options->max_queued_requests.given) config.max_queued_requests = (uint32_t)options->max_queued_requests.value;
     if (options->max_queued_tokens.given) config.max_queued_tokens = (uint64_t)options->max_queued_tokens.value;
     config.host_tier_bytes = (uint64_t)(options->kv_host_gib * GIB);

@@ -24,7 +24,7 @@ typedef struct {
     const char *dtype, *kv_cache_dtype, *plan_dir;
 
     bool prefix_caching;
-    pd_optional_int max_queued_requests, max_queued_tokens;
+    pd_optional_int decode_step_tokens, max_queued_requests, max_queued_tokens;
     double kv_host_gib, kv_disk_gib;
     const char *kv_disk_dir;
 
