@@ -27,7 +27,10 @@ foreach(layer base device kvcache attention model text engine proto server clien
     endif()
 endforeach()
 
+include(cmake/Cuda.cmake)
+
 include(CTest)
 if(BUILD_TESTING)
     add_subdirectory(tests)
+    add_subdirectory(bench)
 endif()

@@ -25,7 +25,8 @@ typedef struct {
     const char *plan_dir;                  /* where plans are saved between runs; NULL for nowhere */
 } pd_attn_config;
 
-/* Its queries are its last n_queries positions, and their keys are in the pool when a layer runs. */
+/* Its queries are its last n_queries positions. Their keys are in the pool when a layer runs, and the earlier keys when
+ * the batch is prepared. */
 typedef struct {
     uint32_t n_queries, n_keys;
     const int32_t *pages[PD_MAX_KV_GROUPS]; /* host memory; pages that have left the window name the dummy page, 0 */

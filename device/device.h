@@ -73,6 +73,8 @@ typedef struct {
     pd_status (*poll)(pd_device *device, pd_event *event, bool *reached, pd_error *err);
     pd_status (*wait)(pd_device *device, pd_event *event, pd_error *err);
     pd_status (*sync)(pd_device *device, pd_error *err); /* every stream */
+    /* Between two events that have been reached. NULL on a device that works before it returns. */
+    uint64_t (*elapsed_ns)(pd_device *device, pd_event *from, pd_event *to);
 
     /* NULL on a device without graphs. Between begin and end, operations and attention are recorded, not run. */
     void (*begin_graph)(pd_device *device);

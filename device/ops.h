@@ -81,7 +81,7 @@ typedef struct {
     uint32_t n_rows;
 } pd_linear_op;
 
-/* out += norm(in) */
+/* out += norm(in), where the norm is not PD_NORM_NONE */
 typedef struct {
     void *out;
     const void *in;

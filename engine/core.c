@@ -101,6 +101,6 @@ pd_engine_stats pd_core_stats(const pd_core *core) {
     pd_scheduler_get_stats(core->scheduler, &stats);
     if (core->cache.tiers) stats.host = pd_kv_tiers_host_stats(core->cache.tiers);
     if (core->store) stats.disk = core->store->stats;
-    stats.plans = core->stepper->ops->attention_stats(core->stepper);
+    stats.device = core->stepper->ops->stats(core->stepper);
     return stats;
 }

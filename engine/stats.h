@@ -2,7 +2,7 @@
 #ifndef PD_ENGINE_STATS_H
 #define PD_ENGINE_STATS_H
 
-#include "attention/attention.h"
+#include "model/step.h"
 #include "kvcache/store.h"
 
 typedef struct {
@@ -20,7 +20,7 @@ typedef struct {
     uint64_t prefix_hits;       /* those found, in any tier */
 
     pd_tier_stats host, disk;
-    pd_attn_stats plans;
+    pd_stepper_stats device;
 
     /* For a watchdog: the engine is stuck if has_work stays true and progress_ns, a pd_now_ns(), stays behind. It
      * advances when a step or a page transfer ends, and when work reaches an idle engine. */

@@ -1,5 +1,6 @@
 #include "kvcache/disk_entry.h"
 
+#include "base/checksum.h"
 #include "base/file.h"
 
 #include <dirent.h>
@@ -12,11 +13,6 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-#ifndef __clang_analyzer__ /* which would report on the library's code */
-#define XXH_INLINE_ALL
-#endif
-#include <xxhash.h>
 
 #define FOLDER_NAME "pages"
 #define UNFINISHED ".tmp-"
@@ -43,7 +39,7 @@ static entry_name name_of(const pd_kv_key *key) {
 }
 
 static header header_of(const pd_kv_key *key, const void *page, size_t page_bytes) {
-    return (header){"paged-kv", FORMAT_VERSION, 0, page_bytes, XXH3_64bits(page, page_bytes), *key};
+    return (header){"paged-kv", FORMAT_VERSION, 0, page_bytes, pd_checksum(page, page_bytes), *key};
 }
 
 /* ---------------------------------------------------------------- the folder */

@@ -23,7 +23,8 @@ typedef struct {
     pd_buf copies;       /* of pd_page_copy */
     uint16_t *histories; /* [max_histories + 1][vocabulary], the last for those that do not fit */
     uint32_t *history_slots, n_histories;
-    pd_event *done;
+    pd_event *begun, *done;
+    bool consecutive; /* submitted before the step before it was collected */
 } flight;
 
 /* One event serves a direction: it marks all the transfers that had started when it was recorded. */
@@ -44,6 +45,7 @@ struct pd_runner {
     pd_graph **graphs; /* by bucket */
     flight flights[N_FLIGHTS];
     uint64_t n_submitted, n_collected;
+    uint64_t busy_ns, idle_ns;
     transfer_queue transfers[2]; /* by direction */
 };
 
@@ -81,6 +83,7 @@ static pd_block device_block(const pd_runner *runner, const flight *step) {
 
 static void run_forward(const pd_runner *runner, const flight *step) {
     pd_device *device = runner->device;
+    device->ops->record(device, PD_STREAM_COMPUTE, step->begun);
     const pd_page_copy *copies = (const pd_page_copy *)step->copies.data;
     for (size_t i = 0; i < step->copies.size / sizeof *copies; i++) {
         pd_strided_copy copy = pd_kv_memory_page_copy(&runner->network->kv, copies[i]);
@@ -125,6 +128,7 @@ static pd_status forward(pd_stepper *stepper, const pd_step *step, pd_error *err
     if (step->n_copies) pd_buf_append(&next->copies, step->copies, step->n_copies * sizeof *step->copies);
     if (next->copies.failed) return pd_fail_no_memory(err);
     pd_staging_fill(&next->staging, step, !runner->deferred);
+    next->consecutive = runner->n_submitted > runner->n_collected;
     next->n_histories = 0;
     for (uint32_t i = 0; i < step->n_seqs; i++)
         if (step->seqs[i].history) stage_history(runner, next, &step->seqs[i]);
@@ -141,6 +145,14 @@ static pd_status sample(pd_stepper *stepper, const pd_step *step, pd_error *err)
     return PD_OK;
 }
 
+static void count_time(pd_runner *runner, const flight *step) {
+    pd_device *device = runner->device;
+    const flight *previous = &runner->flights[(step - runner->flights + N_FLIGHTS - 1) % N_FLIGHTS];
+    if (!device->ops->elapsed_ns) return;
+    runner->busy_ns += device->ops->elapsed_ns(device, step->begun, step->done);
+    if (step->consecutive) runner->idle_ns += device->ops->elapsed_ns(device, previous->done, step->begun);
+}
+
 static pd_status collect(pd_stepper *stepper, const pd_seq_result **results, pd_error *err) {
     pd_runner *runner = (pd_runner *)stepper;
     PD_ASSERT(runner->n_collected < runner->n_submitted);
@@ -150,6 +162,7 @@ static pd_status collect(pd_stepper *stepper, const pd_seq_result **results, pd_
         run_sample(runner, oldest);
     }
     PD_TRY(runner->device->ops->wait(runner->device, oldest->done, err));
+    count_time(runner, oldest);
     const int32_t *faults = host_block(oldest).rows.faults;
     for (uint32_t i = 0; i < oldest->staging.batch.n_seqs; i++) oldest->staging.results[i].faulted = faults[i] != 0;
     *results = oldest->staging.results;
@@ -189,8 +202,9 @@ static pd_status count_transferred(pd_stepper *stepper, pd_transfer_direction di
     return PD_OK;
 }
 
-static pd_attn_stats attention_stats(const pd_stepper *stepper) {
-    return pd_attn_get_stats(((const pd_runner *)stepper)->network->attention);
+static pd_stepper_stats stats(const pd_stepper *stepper) {
+    const pd_runner *runner = (const pd_runner *)stepper;
+    return (pd_stepper_stats){pd_attn_get_stats(runner->network->attention), runner->busy_ns, runner->idle_ns};
 }
 
 static const pd_stepper_ops ops = {.forward = forward,
@@ -199,7 +213,7 @@ static const pd_stepper_ops ops = {.forward = forward,
                                    .alloc_host = alloc_host,
                                    .transfer = transfer,
                                    .count_transferred = count_transferred,
-                                   .attention_stats = attention_stats};
+                                   .stats = stats};
 
 /* ---------------------------------------------------------------- start-up */
 
@@ -261,6 +275,7 @@ static pd_status init_flight(pd_runner *runner, flight *step, pd_error *err) {
     void *histories = NULL;
     PD_TRY(device->ops->alloc_host(device, (runner->max_histories + 1) * history_bytes(runner), &histories, err));
     step->histories = histories;
+    PD_TRY(device->ops->new_event(device, &step->begun, err));
     return device->ops->new_event(device, &step->done, err);
 }
 

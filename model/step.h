@@ -76,6 +76,12 @@ typedef struct {
 
 typedef enum { PD_TO_HOST, PD_FROM_HOST } pd_transfer_direction;
 
+typedef struct {
+    pd_attn_stats plans;
+    /* By a GPU's own clock: in steps, and between a step and one that was submitted before it was collected. */
+    uint64_t busy_ns, idle_ns;
+} pd_stepper_stats;
+
 typedef struct pd_stepper pd_stepper;
 
 /* Any failure is fatal. One thread makes all calls. */
@@ -97,7 +103,7 @@ typedef struct {
     pd_status (*count_transferred)(pd_stepper *stepper, pd_transfer_direction direction, uint64_t *count,
                                    pd_error *err);
 
-    pd_attn_stats (*attention_stats)(const pd_stepper *stepper);
+    pd_stepper_stats (*stats)(const pd_stepper *stepper);
 } pd_stepper_ops;
 
 struct pd_stepper {

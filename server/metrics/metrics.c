@@ -141,7 +141,12 @@ static void write_tiers(pd_exposition *page, const pd_tier_stats *host, const pd
                  host->failed_pages, disk->failed_pages);
 }
 
-static void write_plans(pd_exposition *page, const pd_attn_stats *plans) {
+static void write_device(pd_exposition *page, const pd_stepper_stats *device) {
+    const pd_attn_stats *plans = &device->plans;
+    pd_expose_value(page, "paged:device_busy_seconds_total", "Time that the GPU spent in steps.",
+                    seconds(0, device->busy_ns));
+    pd_expose_value(page, "paged:device_idle_seconds_total", "Time that the GPU waited between consecutive steps.",
+                    seconds(0, device->idle_ns));
     expose_count(page, "paged:plan_cache_plans", "Attention plans in memory.", plans->n_plans);
     expose_count(page, "paged:plan_cache_hits_total", "Attention plans found in memory.", plans->hits);
     expose_count(page, "paged:plan_cache_misses_total", "Attention plans that were built or loaded.", plans->misses);
@@ -155,7 +160,7 @@ void pd_metrics_write(const pd_metrics *metrics, const pd_engine_stats *engine, 
     write_requests(&page, metrics, engine);
     write_pool(&page, &metrics->config, engine);
     write_tiers(&page, &engine->host, &engine->disk);
-    write_plans(&page, &engine->plans);
+    write_device(&page, &engine->device);
     write_histograms(&page, metrics);
     pd_expose_family(&page, "paged:build_info", "The server's version, in a label.");
     pd_expose_sample(&page, "version=\"" PD_VERSION "\"", 1);

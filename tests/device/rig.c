@@ -44,7 +44,7 @@ void rig_open_with_threads(uint32_t n_threads) {
     };
     release(); /* a test that failed has left its device open */
     pd_status status = pd_device_open(&config, &rig, &check_error);
-    if (status != PD_OK && config.kind == PD_DEVICE_CUDA) check_skip(check_error.message);
+    if (status == PD_UNAVAILABLE && config.kind == PD_DEVICE_CUDA) check_skip(check_error.message);
     CHECK_OK(status);
     rig_rng = (pd_rng){.seed = 1};
     n_reports = 0;

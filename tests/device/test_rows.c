@@ -79,7 +79,7 @@ static void check_add_norm(uint32_t n_rows, uint32_t width, pd_norm_kind kind) {
 TEST(adds_a_normalised_row) {
     rig_open();
     rig_reserve((pd_device_limits){MAX_ROWS, MAX_WIDTH, 8, 1, 8});
-    for (pd_norm_kind kind = PD_NORM_NONE; kind <= PD_NORM_LAYER; kind++) {
+    for (pd_norm_kind kind = PD_NORM_RMS; kind <= PD_NORM_LAYER; kind++) {
         for (size_t i = 0; i < PD_COUNT(widths) * PD_COUNT(row_counts); i++) {
             uint32_t width = widths[i / PD_COUNT(row_counts)], n_rows = row_counts[i % PD_COUNT(row_counts)];
             rig_case("rows=%u width=%u norm=%d", n_rows, width, kind);

@@ -153,6 +153,7 @@ TEST(normalises_rotates_and_stores) {
     for (pd_dtype type = PD_F32; type <= PD_FP8_E4M3; type++) {
         for (size_t i = 0; i < PD_COUNT(shapes) * 4 && can_store(type); i++) {
             const uint32_t *s = shapes[i / 4];
+            if (rig_is_gpu() && s[2] % 16) continue; /* its attention refuses these at start-up */
             store_case c = {{type, s[1], s[2], s[3]}, s[0], i % 3 ? MAX_ROWS : 1, i & 1, i & 2};
             run_and_check(set_up(&c), 0);
         }

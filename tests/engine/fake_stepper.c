@@ -265,12 +265,11 @@ static pd_status count_transferred(pd_stepper *stepper, pd_transfer_direction di
     return PD_OK;
 }
 
-static pd_attn_stats attention_stats(const pd_stepper *stepper) {
-    return (pd_attn_stats){.hits = ((const fake *)stepper)->n_submitted};
+static pd_stepper_stats stats(const pd_stepper *stepper) {
+    return (pd_stepper_stats){.plans.hits = ((const fake *)stepper)->n_submitted};
 }
 
-static const pd_stepper_ops ops = {forward,           sample,         collect, alloc_host, start_transfer,
-                                   count_transferred, attention_stats};
+static const pd_stepper_ops ops = {forward, sample, collect, alloc_host, start_transfer, count_transferred, stats};
 
 /* ---------------------------------------------------------------- for tests */
 

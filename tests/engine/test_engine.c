@@ -104,7 +104,7 @@ TEST(serves_many_rude_clients_through_every_tier) {
     }
     pd_engine_stats stats = await_rest(r);
     CHECK_EQ(stats.n_free_pages + stats.n_cached_pages, 80);
-    CHECK(stats.prefix_hits && stats.host.saved_pages && stats.disk.saved_pages && stats.plans.hits);
+    CHECK(stats.prefix_hits && stats.host.saved_pages && stats.disk.saved_pages && stats.device.plans.hits);
     CHECK(stats.disk.used_bytes <= stats.disk.capacity_bytes);
     stop(r);
 }

@@ -1,0 +1,63 @@
+/* Deals a ragged batch out evenly to the workers of the split-KV kernel, so that a long context among short ones, or a
+ * few queries behind a long prefix, still keeps the whole GPU reading.
+ *
+ * A line is a query and one of the heads that share a KV head, numbered query * heads + head within its sequence. A job
+ * is a few lines against their visible keys, in tiles. The jobs are laid end to end and cut into equal shares:
+ *
+ *     jobs      | a a a a a a a a a | b b | c c c c |
+ *     workers   |    0    |    1    |    2    |  3  |      a and c are split, and their partial results merged
+ *
+ * Every KV head follows the same plan. */
+#ifndef PD_ATTENTION_SPLIT_PLAN_H
+#define PD_ATTENTION_SPLIT_PLAN_H
+
+#include "attention/attention.h"
+
+enum { PD_TILE_KEYS = 64 };
+
+typedef struct {
+    uint32_t first_row; /* of the sequence, in the batch */
+    uint32_t first_line, n_lines;
+} pd_line_range;
+
+/* One worker's part of a job. */
+typedef struct {
+    pd_line_range lines;
+    uint32_t first_position; /* of the sequence's first query */
+    uint32_t first_key;      /* a multiple of PD_TILE_KEYS */
+    uint32_t end_key;
+    uint32_t pages;  /* where the sequence's page table starts, in the plan's words */
+    int32_t partial; /* where the result goes; -1 for the output itself */
+} pd_piece;
+
+typedef struct {
+    pd_line_range lines;
+    uint32_t first_partial, n_partials;
+} pd_merge;
+
+typedef struct {
+    uint32_t pieces; /* where they start, in the plan's words */
+    uint32_t n_pieces;
+    pd_merge merge; /* the plan's i-th merge is kept with worker i; n_partials is 0 past the last */
+} pd_worker;
+
+/* Page tables and pieces, appended one after another, so that only what is used needs uploading. */
+typedef struct {
+    uint32_t *words;
+    size_t size, capacity;
+} pd_plan_words;
+
+typedef struct {
+    uint32_t n_workers; /* partials are numbered below twice this */
+    uint32_t job_lines;
+    uint32_t heads_per_kv_head, page_tokens;
+    uint32_t group, window;
+} pd_split_shape;
+
+/* Plans `seqs`, whose rows start at first_row, into n_workers `workers` and `out`. Returns the number of merges. */
+uint32_t pd_split_plan(const pd_split_shape *shape, const pd_attn_seq *seqs, uint32_t n_seqs, uint32_t first_row,
+                       pd_worker *workers, pd_plan_words *out);
+/* The most words that one plan adds. */
+size_t pd_split_plan_max_words(const pd_split_shape *shape, uint32_t max_seqs, uint32_t max_rows, uint32_t max_keys);
+
+#endif

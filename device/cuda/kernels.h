@@ -1,0 +1,48 @@
+/* The launchers of our own kernels. Unless one takes a stream, it queues on the compute stream and failures stick. */
+#ifndef PD_DEVICE_CUDA_KERNELS_H
+#define PD_DEVICE_CUDA_KERNELS_H
+
+#include "device/cuda/state.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+void pd_cuda_embed(pd_device *device, const pd_embed_op *op);
+void pd_cuda_add_norm(pd_device *device, const pd_add_norm_op *op);
+void pd_cuda_gather(pd_device *device, const pd_gather_op *op);
+void pd_cuda_store_kv(pd_device *device, const pd_store_kv_op *op);
+void pd_cuda_sample(pd_device *device, const pd_sample_op *op);
+
+/* out = norm(in) */
+void pd_cuda_norm(pd_cuda *cuda, const pd_add_norm_op *op);
+/* Finishes a product of op->matrix, whose stacked outputs are in `product`, with op's activation and gate. */
+void pd_cuda_activate(pd_cuda *cuda, const pd_linear_op *op, const void *product);
+
+/* One row, with an RMS norm or none. */
+bool pd_cuda_gemv_fits(const pd_linear_op *op);
+void pd_cuda_gemv(pd_cuda *cuda, const pd_linear_op *op);
+/* The few rows of a decode step. Ignores op->norm. */
+bool pd_cuda_skinny_gemm_fits(const pd_cuda *cuda, const pd_linear_op *op);
+void pd_cuda_skinny_gemm(pd_cuda *cuda, const pd_linear_op *op);
+
+/* A step's small transfers, done by a kernel so that they never queue behind pages on the copy engines. */
+void pd_cuda_copy_small(pd_cuda *cuda, const pd_strided_copy *copy);
+
+/* Elements [first, first + count) of a matrix part, in the order in which they are stored. */
+typedef struct {
+    void *part; /* the part's first row in the matrix */
+    pd_dtype type, stored_type;
+    uint64_t first, count;
+    uint32_t n_outputs, n_inputs;
+    bool transposed;
+} pd_weight_range;
+
+cudaError_t pd_cuda_convert_weights(cudaStream_t stream, const pd_weight_range *range, const void *stored);
+cudaError_t pd_cuda_make_dummy_weights(cudaStream_t stream, const pd_weight_range *range, uint64_t seed);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

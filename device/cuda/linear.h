@@ -1,0 +1,9 @@
+#ifndef PD_DEVICE_CUDA_LINEAR_H
+#define PD_DEVICE_CUDA_LINEAR_H
+
+#include "device/cuda/state.h"
+
+/* Picks the kernels for a product by its rows: our own while reading weights is the limit, cuBLASLt beyond. */
+void pd_cuda_linear(pd_device *device, const pd_linear_op *op);
+
+#endif

@@ -1,0 +1,114 @@
+/* Arithmetic that kernels share: short vectors of activations, reductions and activation functions. */
+#pragma once
+
+#include "base/math.h"
+#include "device/cuda/launch.cuh"
+
+#include <type_traits>
+
+constexpr int WARP = 32;
+constexpr int VECTOR = PD_CUDA_VECTOR;
+constexpr unsigned ALL_LANES = ~0U;
+
+/* N elements that move as one aligned access. */
+template <typename T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Packed { T at[N]; };
+
+template <int N> struct Floats {
+    float at[N];
+    __device__ float &operator[](int i) { return at[i]; }
+    __device__ float operator[](int i) const { return at[i]; }
+};
+
+/* 16-bit elements travel in pairs: left to itself, the compiler gives each a register of its own. */
+template <typename T> __device__ float2 unpack(uint32_t pair) {
+    if constexpr (std::is_same_v<T, __half>)
+        return __half22float2(__half2_raw{(uint16_t)pair, (uint16_t)(pair >> 16)});
+    else
+        return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000)};
+}
+
+template <typename T> __device__ uint32_t pack(float low, float high) {
+    uint32_t pair;
+    if constexpr (std::is_same_v<T, __half>)
+        asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    else
+        asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+
+template <typename T, int PAIRS> __device__ Floats<2 * PAIRS> widen(Packed<uint32_t, PAIRS> pairs) {
+    Floats<2 * PAIRS> wide;
+#pragma unroll
+    for (int i = 0; i < PAIRS; i++) wide[2 * i] = unpack<T>(pairs.at[i]).x, wide[2 * i + 1] = unpack<T>(pairs.at[i]).y;
+    return wide;
+}
+
+template <typename T> __device__ Floats<VECTOR> widen(uint4 bits) {
+    return widen<T, 4>({bits.x, bits.y, bits.z, bits.w});
+}
+
+template <int N = VECTOR, typename T> __device__ Floats<N> load(const T *from) {
+    if constexpr (sizeof(T) == 2 && N > 1) {
+        return widen<T>(*reinterpret_cast<const Packed<uint32_t, N / 2> *>(from));
+    } else {
+        const auto packed = *reinterpret_cast<const Packed<T, N> *>(from);
+        Floats<N> wide;
+#pragma unroll
+        for (int i = 0; i < N; i++) wide[i] = (float)packed.at[i];
+        return wide;
+    }
+}
+
+template <typename T, int N> __device__ void store(T *to, Floats<N> wide) {
+    constexpr bool IN_PAIRS = sizeof(T) == 2 && N > 1;
+    Packed<std::conditional_t<IN_PAIRS, uint32_t, T>, (N >> IN_PAIRS)> packed;
+#pragma unroll
+    for (int i = 0; i < N >> IN_PAIRS; i++)
+        if constexpr (IN_PAIRS)
+            packed.at[i] = pack<T>(wide[2 * i], wide[2 * i + 1]);
+        else
+            packed.at[i] = T(wide[i]);
+    *reinterpret_cast<decltype(packed) *>(to) = packed;
+}
+
+template <int N> __device__ float sum_of_squares(Floats<N> x) {
+    float sum = 0;
+#pragma unroll
+    for (int i = 0; i < N; i++) sum += x[i] * x[i];
+    return sum;
+}
+
+/* Over each aligned group of `lanes` lanes, a power of two. */
+__device__ inline float warp_sum(float value, int lanes = WARP) {
+    for (int step = lanes / 2; step; step /= 2) value += __shfl_xor_sync(ALL_LANES, value, step);
+    return value;
+}
+
+__device__ inline float warp_max(float value, int lanes = WARP) {
+    for (int step = lanes / 2; step; step /= 2) value = fmaxf(value, __shfl_xor_sync(ALL_LANES, value, step));
+    return value;
+}
+
+/* Every thread of the block calls it and gets the sum. */
+__device__ inline float block_sum(float value) {
+    __shared__ float sums[WARP];
+    unsigned lane = threadIdx.x % WARP;
+    value = warp_sum(value);
+    __syncthreads();
+    if (lane == 0) sums[threadIdx.x / WARP] = value;
+    __syncthreads();
+    return warp_sum(lane < blockDim.x / WARP ? sums[lane] : 0);
+}
+
+__device__ inline float times_sigmoid(float x, float of) { return __fdividef(x, 1 + __expf(-of)); }
+
+__device__ inline float activate(pd_activation activation, float x) {
+    switch (activation) {
+    case PD_ACT_SILU: return times_sigmoid(x, x);
+    /* (1 + tanh(y)) / 2 is sigmoid(2y), and 1.59... is 2 sqrt(2 / pi). */
+    case PD_ACT_GELU_TANH: return times_sigmoid(x, 1.5957691216F * (x + 0.044715F * x * x * x));
+    case PD_ACT_GELU_ERF: return x * 0.5F * (1 + erff(x * 0.7071067812F));
+    case PD_ACT_RELU: return x < 0 ? 0 : x;
+    default: return x;
+    }
+}
