@@ -52,7 +52,8 @@ static pd_status parse_whole(const char *text, int64_t *value, pd_error *err) {
 static pd_status store_whole(target to, const char *text, bool check, pd_error *err) {
     int64_t value = 0;
     PD_TRY(parse_whole(text, &value, err));
-    if (check) PD_TRY(check_range(to.flag, (double)value, to.flag->type == PD_FIELD_U32 ? UINT32_MAX : INFINITY, err));
+    double type_max = to.flag->type == PD_FIELD_U32 ? (double)UINT32_MAX : HUGE_VAL;
+    if (check) PD_TRY(check_range(to.flag, (double)value, type_max, err));
     if (to.flag->type == PD_FIELD_U32) *(uint32_t *)to.field = (uint32_t)value;
     if (to.flag->type == PD_FIELD_U64) *(uint64_t *)to.field = (uint64_t)value;
     if (to.flag->type == PD_FIELD_OPTIONAL_INT) *(pd_optional_int *)to.field = (pd_optional_int){true, value};

@@ -71,6 +71,7 @@ typedef struct {
     const char *name; /* without the leading dashes; an operand's is in capitals */
     size_t offset;
     pd_field_type type;
+    bool required;
     const char *help;       /* lower case, no full stop */
     const char *value_name; /* for --help; by default N, X or TEXT */
     const char *preset;     /* the default, as a user would type it ("true" for a switch); without one, zero or NULL */
@@ -78,7 +79,6 @@ typedef struct {
     double min, max;        /* inclusive bounds of a number; a max of 0 means none. Presets are not checked */
     const char *alias;      /* a second name; one of a single letter or two takes a single dash too */
     const char *variable;   /* an environment variable that overrides the preset */
-    bool required;
 } pd_flag;
 
 typedef struct {

@@ -1,6 +1,7 @@
 """Options and fixtures for every Python test."""
 
 import os
+import socket
 import subprocess
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
@@ -11,6 +12,7 @@ import pytest
 
 from support.daemon import SANITIZER_REPORT, Daemon
 from support.protos import Protos, load_protos
+from support.scripted_server import ScriptedServer
 from support.tiny_model import write_tiny_model
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -101,3 +103,17 @@ session_serve = pytest.fixture(daemon_starter, name="session_serve", scope="sess
 def tiny_daemon(session_serve: Callable[..., Daemon], tiny_model: Path) -> Daemon:
     """One daemon, serving the model "tiny", for all the tests that need no flags of their own."""
     return session_serve(tiny_model, "--load-format", "dummy", "--served-model-name", "tiny")
+
+
+@pytest.fixture
+def scripted(pb: Protos) -> Iterator[ScriptedServer]:
+    with ScriptedServer(pb) as server:
+        yield server
+
+
+@pytest.fixture
+def refusing_address() -> Iterator[str]:
+    """HOST:PORT of a port that is ours, and where nothing listens."""
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{reserved.getsockname()[1]}"
