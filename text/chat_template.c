@@ -123,45 +123,57 @@ static pd_status render_either_way(const pd_chat_template *chat, const pd_chat_i
  * the template trims. */
 static const char MARK[] = "CONTINUE_FINAL_MESSAGE_TAG ";
 
-static pd_status mark_end_of_text(json_t *message, pd_error *err) {
-    json_t *text = json_object_get(message, "content");
+/* The content of the last message, or its last part that has text. NULL if there is none. */
+static json_t *final_text(const json_t *messages) {
+    json_t *text = json_object_get(json_array_get(messages, json_array_size(messages) - 1), "content");
     const json_t *parts = text;
     for (size_t i = json_array_size(parts); i-- > 0 && !json_is_string(text);)
         text = json_object_get(json_array_get(parts, i), "text");
-    if (!json_is_string(text))
-        return pd_fail(err, PD_INVALID, "continue_final_message is set, but the last message has no text");
-    pd_buf marked = {0};
-    pd_buf_append(&marked, json_string_value(text), json_string_length(text));
-    pd_buf_puts(&marked, MARK);
-    bool failed = marked.failed || json_string_setn_nocheck(text, marked.data, marked.size);
-    pd_buf_free(&marked);
-    return failed ? pd_fail_no_memory(err) : PD_OK;
+    return json_is_string(text) ? text : NULL;
 }
 
-static pd_status cut_at_mark(pd_buf *out, size_t start, pd_error *err) {
+/* NULL if memory runs out. */
+static json_t *copy_with_mark(const json_t *messages, pd_str text) {
+    pd_buf marked = {0};
+    pd_buf_append(&marked, text.data, text.size);
+    pd_buf_puts(&marked, MARK);
+    json_t *copy = json_deep_copy(messages);
+    if (marked.failed || json_string_setn_nocheck(final_text(copy), marked.data, marked.size)) {
+        json_decref(copy);
+        copy = NULL;
+    }
+    pd_buf_free(&marked);
+    return copy;
+}
+
+static pd_status cut_at_mark(pd_buf *out, size_t start, pd_str text, pd_error *err) {
     const size_t size = sizeof MARK - 2;
-    const char *mark = NULL, *end = pd_buf_str(out).data + out->size;
-    for (const char *at = end - (out->size - start); (at = memmem(at, (size_t)(end - at), MARK, size)); at += size)
-        mark = at;
-    if (!mark) {
+    pd_str prompt = {pd_buf_str(out).data + start, out->size - start};
+    const char *mark = NULL, *end = prompt.data + prompt.size;
+    for (const char *at = prompt.data; (at = memmem(at, (size_t)(end - at), MARK, size)); at += size) mark = at;
+    text = pd_jinja_trim(text);
+    if (!mark || !memmem(prompt.data, prompt.size, text.data, text.size)) {
         pd_buf_truncate(out, start);
         return pd_fail(err, PD_INVALID,
-                       "continue_final_message is set, but the chat template leaves the last message out");
+                       "continue_final_message is set, but the chat template changes the last message");
     }
-    pd_str kept = {out->data + start, (size_t)(mark - out->data) - start};
-    pd_buf_truncate(out, start + (mark[size] == ' ' ? kept : pd_jinja_trim_end(kept)).size);
+    pd_str kept = {prompt.data, (size_t)(mark - prompt.data)};
+    if (mark[size] != ' ') kept = pd_jinja_trim(kept);
+    pd_buf_truncate(out, (size_t)(kept.data + kept.size - out->data));
     return PD_OK;
 }
 
 static pd_status render_unfinished(const pd_chat_template *chat, const pd_chat_input *input, pd_buf *out,
                                    pd_error *err) {
-    size_t start = out->size;
-    json_t *messages = json_deep_copy(input->messages);
+    const json_t *last = final_text(input->messages);
+    if (!last) return pd_fail(err, PD_INVALID, "continue_final_message is set, but the last message has no text");
+    pd_str text = {json_string_value(last), json_string_length(last)};
+    json_t *messages = copy_with_mark(input->messages, text);
     if (!messages) return pd_fail_no_memory(err);
-    pd_status status = mark_end_of_text(json_array_get(messages, json_array_size(messages) - 1), err);
-    if (status == PD_OK) status = render_either_way(chat, input, messages, out, err);
+    size_t start = out->size;
+    pd_status status = render_either_way(chat, input, messages, out, err);
     json_decref(messages);
-    return status == PD_OK ? cut_at_mark(out, start, err) : status;
+    return status == PD_OK ? cut_at_mark(out, start, text, err) : status;
 }
 
 pd_status pd_chat_template_render(const pd_chat_template *chat, const pd_chat_input *input, pd_buf *out,

@@ -1,7 +1,6 @@
 #include "text/jinja/jinja.h"
 
 #include "text/jinja/interpreter.h"
-#include "text/jinja/unicode.h"
 
 #include <stdlib.h>
 
@@ -33,7 +32,6 @@ void pd_jinja_free(pd_jinja *jinja) {
 }
 
 pd_str pd_jinja_source(const pd_jinja *jinja) { return jinja->source; }
-pd_str pd_jinja_trim_end(pd_str text) { return (pd_str){text.data, pd_jj_skip_space_back(text, text.size)}; }
 
 typedef struct {
     const pd_jinja *jinja;

@@ -29,8 +29,8 @@ typedef enum {
 pd_status pd_jinja_render(const pd_jinja *jinja, const json_t *variables, pd_buf *out, pd_jinja_cause *cause,
                           pd_error *err);
 
-/* As the trim filter does, at the end only. */
-pd_str pd_jinja_trim_end(pd_str text);
+/* What the trim filter leaves of valid UTF-8. */
+pd_str pd_jinja_trim(pd_str text);
 
 /* Whether some loop runs over the `content` of an item of `messages`, as far as the source shows. */
 pd_status pd_jinja_loops_over_content(const pd_jinja *jinja, bool *loops, pd_error *err);

@@ -87,9 +87,7 @@ static int prefix_base(pd_str text, size_t at) {
 
 static pd_str trimmed(pd_jj_run *run, pd_str text) {
     pd_jj_spend(run, text.size);
-    text.size = pd_jj_skip_space_back(text, text.size);
-    size_t start = pd_jj_skip_space(text, 0);
-    return (pd_str){text.data + start, text.size - start};
+    return pd_jinja_trim(text);
 }
 
 pd_jj_value pd_jj_parse_int(pd_jj_run *run, pd_str text, int64_t base) {

@@ -30,6 +30,12 @@ size_t pd_jj_skip_space_back(pd_str text, size_t at) {
     return at;
 }
 
+pd_str pd_jinja_trim(pd_str text) {
+    text.size = pd_jj_skip_space_back(text, text.size);
+    size_t start = pd_jj_skip_space(text, 0);
+    return (pd_str){text.data + start, text.size - start};
+}
+
 static bool in_categories(uint32_t code, utf8proc_category_t first, utf8proc_category_t last) {
     utf8proc_category_t category = utf8proc_category((int32_t)code);
     return category >= first && category <= last;
@@ -110,7 +116,7 @@ static void put_expanded(pd_jj_run *run, uint32_t code, pd_jj_case wanted) {
     }
     for (utf8proc_ssize_t i = 0; i < count; i++) {
         if (wanted == PD_JJ_UPPER) parts[i] = utf8proc_toupper(parts[i]);
-        if (wanted == PD_JJ_TITLE && i == 0) parts[i] = utf8proc_totitle(parts[i]);
+        if (wanted == PD_JJ_TITLE && (i == 0 || !is_cased((uint32_t)parts[0]))) parts[i] = utf8proc_totitle(parts[i]);
         pd_jj_put_char(run, (uint32_t)parts[i]);
     }
 }
