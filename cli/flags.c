@@ -156,7 +156,9 @@ static pd_status read_value(parser *p, target to, bool negated, const char *atta
     if (to.flag->type == PD_FIELD_SWITCH) return store_switch(to.field, negated ? "false" : "true", err);
     if (p->next == p->end || strncmp(*p->next, "--", 2) == 0)
         return pd_fail(err, PD_INVALID, "--%s needs a value", name);
-    return store_given(to, "--", name, *p->next++, err);
+    do PD_TRY(store_given(to, "--", name, *p->next++, err));
+    while (to.flag->takes_several && p->next < p->end && **p->next != '-');
+    return PD_OK;
 }
 
 static pd_status read_flag(parser *p, const char *argument, pd_error *err) {

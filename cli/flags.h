@@ -72,6 +72,7 @@ typedef struct {
     size_t offset;
     pd_field_type type;
     bool required;
+    bool takes_several;     /* a pd_text_list that also takes the arguments after its first, up to the next flag */
     const char *help;       /* lower case, no full stop */
     const char *value_name; /* for --help; by default N, X or TEXT */
     const char *preset;     /* the default, as a user would type it ("true" for a switch); without one, zero or NULL */
