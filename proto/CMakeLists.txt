@@ -23,8 +23,9 @@ add_custom_command(
     COMMAND ${PROTOC} -I. --plugin=${PROTOC_GEN_NANOPB} --nanopb_opt=-q,-fnanopb.options --nanopb_out=${generated}
             ${protos}
     COMMAND ${PROTOC} -I. -I${generated} --descriptor_set_out=${generated}/descriptors.bin ${protos} ${v1alpha}
-    COMMAND ${CMAKE_COMMAND} -DINPUT=${generated}/descriptors.bin -DOUTPUT=${generated}/descriptors.c -P Embed.cmake
-    DEPENDS ${proto_paths} nanopb.options Embed.cmake
+    COMMAND ${CMAKE_COMMAND} -DINPUT=${generated}/descriptors.bin -DOUTPUT=${generated}/descriptors.c
+            -DHEADER=proto/descriptors.h -DNAME=pd_proto_descriptors -P ${PROJECT_SOURCE_DIR}/cmake/Embed.cmake
+    DEPENDS ${proto_paths} nanopb.options ${PROJECT_SOURCE_DIR}/cmake/Embed.cmake
     WORKING_DIRECTORY ${source}
     COMMENT "Generating the protobuf messages"
     VERBATIM)
