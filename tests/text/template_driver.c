@@ -3,7 +3,6 @@
  *   {"template", "variables"}                                  -> {"text"} or {"error"}
  *   {"folder" and/or "template", "messages", "tools", ...}     -> the same, and what was inferred from the template
  *   {"reply", "tool_parser", "reasoning_parser", "prompt"}     -> {"events": [[kind, text], ...]} */
-#include "base/clock.h"
 #include "base/json_writer.h"
 #include "text/chat_template.h"
 #include "text/jinja/jinja.h"
@@ -41,9 +40,7 @@ static pd_status render_chat(const json_t *request, pd_json *answer, pd_buf *tex
         .add_generation_prompt = json_is_true(json_object_get(request, "add_generation_prompt")),
         .continue_final_message = json_is_true(json_object_get(request, "continue_final_message")),
     };
-    uint64_t start_ns = pd_now_ns();
     pd_status status = pd_chat_template_render(chat, &input, text, err);
-    pd_json_uint(pd_json_key(answer, "render_ns"), pd_now_ns() - start_ns);
     pd_chat_template_free(chat);
     return status;
 }

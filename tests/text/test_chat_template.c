@@ -49,6 +49,11 @@ TEST(errors_name_the_line_and_the_cause) {
     expect_error("{{ 2 ** 63 }}", "does not fit in 64 bits");
 }
 
+TEST(invalid_utf8_input_is_refused) {
+    CHECK_EQ(render("{{ messages[0] | list }}", json_pack("[o]", json_string_nocheck("a\xf0"))), 0);
+    CHECK_CONTAINS(check_error.message, "the input is not valid UTF-8");
+}
+
 TEST(runaway_templates_are_stopped) {
     expect_error("{% set s = 'x' * 1000000 + '' %}{% for i in range(99999) %}{{ 'y' in s }}{% endfor %}",
                  "limit on steps");

@@ -1,5 +1,6 @@
 /* Values from JSON, and the tojson filter, which is Python's json.dumps. */
 #include "base/json_writer.h"
+#include "base/utf8.h"
 #include "text/jinja/builtins.h"
 #include "text/jinja/unicode.h"
 
@@ -9,6 +10,7 @@ static pd_jj_value import_string(pd_jj_run *run, pd_str text) {
     if (text.size > INT32_MAX) pd_jj_exceed(run, "memory");
     pd_jj_allow_for_input(run, text.size);
     pd_jj_value string = pd_jj_scanned_string(text);
+    if (!string.is_ascii && !pd_utf8_valid(text)) pd_jj_fail(run, "the input is not valid UTF-8");
     string.is_lasting = true;
     return string;
 }
