@@ -1,0 +1,118 @@
+"""The table's lines: each of our figures beside its target, its peer and its limit.
+
+Where the run has the peer's or the ceiling's row, they come from it. Otherwise a peer is the figure recorded earlier on
+an H100 and is marked so, and a target that is a share of a limit is the number that it came to on that card.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+RECORDED = "recorded earlier"
+LONG_CONTEXTS = ("1x32768", "64x4096")
+STARTS = {
+    "saved_plans": ("saved plans", 3),
+    "saved_plans_no_driver_cache": ("saved plans, no driver cache", 3),
+    "no_plans": ("no saved plans", 6),
+    "no_plans_no_driver_cache": ("no saved plans, no driver cache", 6),
+}
+
+Rows = dict[str, dict[str, Any]]  # of the rows that succeeded
+
+
+@dataclass
+class Figure:
+    name: str
+    value: float
+    unit: str
+    more_is_better: bool
+    target: float | None = None
+    peer: float | None = None
+    peer_name: str | None = None
+    limit: float | None = None
+
+    @property
+    def met(self) -> bool | None:
+        if self.target is None:
+            return None
+        return self.value >= self.target if self.more_is_better else self.value <= self.target
+
+
+def decode_figures(rows: Rows) -> Iterator[Figure]:
+    for row, name, peer_row, recorded, target, share in (
+        ("decode1", "Decode, 1 stream", "torch", 174, 185, 0.88),
+        ("decode64", "Decode, 64 streams", "torch", 6820, 7100, 0.82),
+        ("qwen", "Decode, 1 stream, Qwen3-0.6B", "torch-qwen", 692, 1000, None),
+    ):
+        if not (ours := rows.get(row)):
+            continue
+        figure = Figure(name, ours["tokens_s"], "tokens/s", True, target, recorded, f"PyTorch, {RECORDED}")
+        if peer := rows.get(peer_row, {}).get("tokens_s", {}).get(str(ours["streams"])):
+            figure.peer, figure.peer_name = peer, "PyTorch"
+        if "ceilings" in rows:
+            figure.limit = limit = ours["streams"] * rows["ceilings"]["read_gb_s"] * 1e9 / ours["step_bytes"]
+            figure.target = share * limit if share else target
+        yield figure
+
+
+def fastest_attention(rows: Rows, shape: str, names: tuple[str, ...]) -> tuple[float, str] | None:
+    return min(
+        ((rows[name]["us"][shape], name) for name in names if shape in rows.get(name, {}).get("us", {})), default=None
+    )
+
+
+def serving_figures(rows: Rows) -> Iterator[Figure]:
+    llama_cpp = f"llama.cpp, {RECORDED}"
+    if ours := rows.get("prefill"):
+        figure = Figure("First token of 8,192", ours["ms"], "ms", False, 225, 376, llama_cpp)
+        attention = fastest_attention(rows, "prompt 8192", ("cudnn", "flashinfer", "attention"))
+        if attention and "gemm" in rows:
+            figure.limit = limit = rows["gemm"]["ms"]["8192"] + ours["layers"] * attention[0] / 1e3
+            figure.target = 1.12 * limit
+        yield figure
+    if ours := rows.get("batch"):
+        yield Figure("256 requests of 512 in, 128 out", ours["tokens_s"], "tokens/s", True, 6500, 3680, llama_cpp)
+    if ours := rows.get("idle"):
+        yield Figure("GPU idle between steps", ours["percent"], "%", False, 1)
+    if ours := rows.get("azure"):
+        yield Figure("Azure trace, p99 gap between tokens", ours["p99_itl_ms"], "ms", False, 60)
+    if ours := rows.get("startup"):
+        for key, (name, target) in STARTS.items():
+            yield Figure(f"Start, {name}", ours[key]["seconds"], "s", False, target, 5.2, llama_cpp)
+    if ours := rows.get("memory"):
+        yield Figure("Host memory, 1,000 streams", ours["mb"], "MB", False, 200)
+
+
+def caching_figures(rows: Rows) -> Iterator[Figure]:
+    for row, place, target, gb_s in (
+        ("prefix-pool", "the GPU pool", 20, None),
+        ("prefix-host", "host memory", 5, rows.get("ceilings", {}).get("to_device_gb_s")),
+        ("prefix-disk", "disk", None, rows.get("prefix-disk", {}).get("disk_gb_s")),
+    ):
+        if ours := rows.get(row):
+            limit = ours["cold_ms"] / 1e3 / (ours["prefix_gb"] / gb_s) if gb_s else None
+            yield Figure(f"Prefix of 16,384 from {place}", ours["times_sooner"], "x sooner", True, target, limit=limit)
+    if ours := rows.get("caching-cost"):
+        yield Figure("Cost of caching when nothing repeats", ours["percent"], "%", False, 1)
+
+
+def attention_figures(rows: Rows) -> Iterator[Figure]:
+    if ours := rows.get("fp8"):
+        for shape in LONG_CONTEXTS:
+            yield Figure(
+                f"FP8 against bf16, {shape}", ours["bf16_us"][shape] / ours["us"][shape], "x faster", True, 1.5
+            )
+    for shape, us in rows.get("attention", {}).get("us", {}).items():
+        figure = Figure(f"Attention, {shape}", us, "us", False)
+        if peer := fastest_attention(rows, shape, ("cudnn", "flashinfer")):
+            figure.target, figure.peer = 1.05 * peer[0], peer[0]
+            figure.peer_name = {"cudnn": "cuDNN", "flashinfer": "FlashInfer"}[peer[1]]
+        yield figure
+
+
+def figures_of(rows: Rows) -> list[Figure]:
+    return [*decode_figures(rows), *serving_figures(rows), *caching_figures(rows), *attention_figures(rows)]
+
+
+def shown(value: float | None) -> str:
+    return "" if value is None else f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:.3g}"

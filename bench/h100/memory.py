@@ -1,0 +1,76 @@
+"""The daemon's host memory outside the CUDA libraries.
+
+The libraries' share is what is resident in the daemon's mappings of their files and of the driver's devices, and the
+heap that a bare process gains by loading the same libraries and making a context and their handles. What they go on to
+allocate for graphs and plans counts as the daemon's, so the figure errs on the high side.
+"""
+
+import ctypes
+import json
+import re
+import sys
+from pathlib import Path
+
+from bench.h100 import ROOT
+from bench.h100.lab import Lab, Result
+
+NVIDIA = re.compile(r"/dev/nvidia|/lib(cuda|cudnn|cublas|nvrtc|nvJitLink|nvidia)[^/]*$")
+HANDLE_MAKERS = {"libcublasLt.so": "cublasLtCreate", "libcudnn.so": "cudnnCreate"}
+
+
+def status_mb(pid: int | str, key: str) -> float | None:
+    found = re.search(rf"{key}:\s+(\d+) kB", Path(f"/proc/{pid}/status").read_text())
+    return int(found[1]) * 1024 / 1e6 if found else None
+
+
+def resident_mb_by_mapping(pid: int | str) -> dict[str, float]:
+    sizes: dict[str, float] = {}
+    name = ""
+    for line in Path(f"/proc/{pid}/smaps").read_text().splitlines():
+        fields = line.split(maxsplit=5)
+        if not fields[0].endswith(":"):
+            name = fields[5] if len(fields) > 5 else "[anonymous]"
+        elif fields[0] == "Rss:":
+            sizes[name] = sizes.get(name, 0) + int(fields[1]) * 1024 / 1e6
+    return sizes
+
+
+def unmapped_mb() -> float:
+    return sum(mb for name, mb in resident_mb_by_mapping("self").items() if not NVIDIA.search(name))
+
+
+def print_library_heap(paths: list[str]) -> None:
+    """Runs in a process of its own."""
+    before = unmapped_mb()
+    driver, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+    codes = [driver.cuInit(0), driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)]
+    codes.append(driver.cuCtxSetCurrent(context))
+    for path in paths:
+        library = ctypes.CDLL(path)
+        makers = [maker for stem, maker in HANDLE_MAKERS.items() if stem in path]
+        codes += [getattr(library, maker)(ctypes.byref(ctypes.c_void_p())) for maker in makers]
+    if any(codes):
+        sys.exit(f"a CUDA call failed: {codes}")
+    print(json.dumps({"mb": unmapped_mb() - before}))
+
+
+def memory(lab: Lab) -> Result:
+    daemon = lab.shared_daemon()
+    pid = daemon.process.pid
+    resident = [status_mb(pid, "VmRSS") or 0.0]
+    run = lab.bench(daemon, *lab.sizes.crowd.flags(), meanwhile=lambda: resident.append(status_mb(pid, "VmRSS") or 0.0))
+    mappings = resident_mb_by_mapping(pid)
+    mapped = sum(mb for name, mb in mappings.items() if NVIDIA.search(name))
+    libraries = [name for name in mappings if NVIDIA.search(name) and not name.startswith("/dev/")]
+    probe = f"import sys; sys.path.append({str(ROOT)!r}); import {__name__} as m; m.print_library_heap(sys.argv[1:])"
+    heap = lab.json_lines(sys.executable, "-c", probe, *libraries, beside_daemon=True)[0]["mb"] if libraries else 0
+    return {
+        "mb": max(resident) - mapped - heap,
+        "peak_resident_mb": max(resident),
+        "resident_before_mb": resident[0],
+        "lifetime_peak_mb": status_mb(pid, "VmHWM"),
+        "library_mappings_mb": mapped,
+        "library_heap_mb": heap,
+        "streams": run["max_concurrent_requests"],
+        "large_mappings_mb": {Path(name).name: mb for name, mb in mappings.items() if mb >= 5},
+    }
