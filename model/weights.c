@@ -207,7 +207,7 @@ static void load_all(loader *load, pd_weights *weights) {
         float *frequencies = new_vector(load, config->head_dim / 2, &weights->frequencies[kind]);
         pd_rope_frequencies(&config->ropes[kind], config->head_dim, frequencies);
     }
-    load_tokens_and_head(load, weights); /* last, so that comparing them overlaps the other matrices' loading */
+    load_tokens_and_head(load, weights);
 }
 
 static void allocate(loader *load) {

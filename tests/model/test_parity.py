@@ -1,6 +1,6 @@
 """The daemon against transformers, over gRPC, on checkpoints that transformers wrote.
 
-On a GPU: pytest tests/model/test_parity.py -n 16 --device cuda --attention-backend cudnn
+On a GPU: pytest tests/model/test_parity.py tests/model/test_step_table.py -n 16 --device cuda --attention-backend cudnn
 """
 
 import shutil
