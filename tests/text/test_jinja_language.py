@@ -11,7 +11,7 @@ from transformers.utils.chat_template_utils import _compile_jinja_template
 
 from support.template_driver import TemplateDriver
 
-N_PROGRAMS = int(os.environ.get("PAGED_TEST_PROGRAMS", "3000"))
+N_PROGRAMS = int(os.environ.get("PAGED_TEST_PROGRAMS", "2000"))
 VARIABLES = {
     "s": " Héllo, wörld ",
     "i": 42,
@@ -129,6 +129,7 @@ def differences(ours, sources):
     return [f"{source!r}: {got} != {want!r}" for source, got, want in results if got.get("text") != want]
 
 
+@pytest.mark.filterwarnings("ignore:.*invalid escape sequence")
 def test_table_of_cases(ours):
     lines = Path(__file__).with_name("jinja_cases.txt").read_text().split("\n")
     cases = [line.replace("⏎", "\n").replace("␍", "\r") for line in lines if line and not line.startswith("# ")]

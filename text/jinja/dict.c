@@ -59,23 +59,29 @@ pd_jj_value pd_jj_new_dict(pd_jj_run *run, size_t capacity) {
     return (pd_jj_value){.kind = PD_JJ_DICT, .dict = dict};
 }
 
-pd_jj_value *pd_jj_dict_find(pd_jj_run *run, const pd_jj_dict *dict, pd_jj_value key) {
+/* dict->count if there is no such key. */
+static size_t position_of(pd_jj_run *run, const pd_jj_dict *dict, pd_jj_value key) {
     if (!pd_jj_is_hashable(run, key)) pd_jj_fail(run, "a %s cannot be a key", pd_jj_type_name(key));
     if (dict->slots) {
         uint32_t slot = *find_slot(run, dict, key);
-        return slot ? &dict->values[slot - 1] : NULL;
+        return slot ? slot - 1 : dict->count;
     }
     for (size_t i = 0; i < dict->count; i++) {
         if (key.kind == PD_JJ_STRING && dict->keys[i].size != key.size) continue;
-        if (pd_jj_equal(run, dict->keys[i], key)) return &dict->values[i];
+        if (pd_jj_equal(run, dict->keys[i], key)) return i;
     }
-    return NULL;
+    return dict->count;
+}
+
+pd_jj_value *pd_jj_dict_find(pd_jj_run *run, const pd_jj_dict *dict, pd_jj_value key) {
+    size_t position = position_of(run, dict, key);
+    return position < dict->count ? &dict->values[position] : NULL;
 }
 
 void pd_jj_dict_put(pd_jj_run *run, pd_jj_dict *dict, pd_jj_value key, pd_jj_value value) {
-    pd_jj_value *known = pd_jj_dict_find(run, dict, key);
-    if (known) {
-        *known = value;
+    size_t position = position_of(run, dict, key);
+    if (position < dict->count) {
+        dict->values[position] = value;
         return;
     }
     if (dict->count == dict->capacity) reserve(run, dict, PD_MAX((size_t)dict->capacity * 2, 4));
