@@ -131,6 +131,7 @@ static bool disk_touch(pd_kv_store *store, const pd_kv_key *key) {
 
 static void disk_read(pd_kv_store *store, const pd_kv_key *key, void *to, int32_t tag) {
     disk *d = (disk *)store;
+    disk_touch(store, key);
     hand_over(d, new_task(d, true, key, to, tag));
 }
 
