@@ -104,11 +104,12 @@ def test_a_drain_refuses_new_work_and_finishes_the_old(scripted, pb):
     daemon = scripted().load()
     health = watch_health(daemon)
     assert next(health) == SERVING
-    request = pb.GenerateRequest(prompt_token_ids=[1], max_tokens=1500)
+    daemon.tell("s")
+    request = pb.GenerateRequest(prompt_token_ids=[1], max_tokens=300)
     over_grpcio = daemon.inference.Generate(request)
     with Http1(daemon) as whole, Http1(daemon) as streamed, Http1(daemon) as idle, Http2(daemon) as raw:
-        whole.post("/v1/completions", {"prompt": [1], "max_tokens": 1500})
-        streamed.post("/v1/completions", {"prompt": [1], "max_tokens": 1500, "stream": True})
+        whole.post("/v1/completions", {"prompt": [1], "max_tokens": 300})
+        streamed.post("/v1/completions", {"prompt": [1], "max_tokens": 300, "stream": True})
         stream = raw.call(GENERATE, grpc_frame(request))
         wait_for_requests(daemon, 4)
         daemon.tell("h")
@@ -118,8 +119,8 @@ def test_a_drain_refuses_new_work_and_finishes_the_old(scripted, pb):
         raw.until(lambda: raw.goaways)
         assert raw.wait(raw.call(GENERATE, grpc_frame(request))).headers["grpc-status"] == "14"
         daemon.tell("r")
-        assert len(list(over_grpcio)) == len(list(raw.wait(stream).messages())) == 1500
-        assert whole.read().json()["usage"]["completion_tokens"] == 1500
+        assert len(list(over_grpcio)) == len(list(raw.wait(stream).messages())) == 300
+        assert whole.read().json()["usage"]["completion_tokens"] == 300
         assert streamed.read().body.endswith(b"[DONE]\n\n")
         assert daemon.exit_code() == 0 and idle.rest() == b""
     assert "breaking off" not in daemon.log

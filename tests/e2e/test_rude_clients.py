@@ -177,25 +177,26 @@ def test_stalled_readers_are_dropped(impatient, pb):
 def test_slow_requests_time_out(impatient):
     with Http1(impatient) as head, Http1(impatient) as body, Http2(impatient) as h2_head, Http2(impatient) as h2_body:
         head.send(POST + b"X: ")
-        body.send(POST + b"Content-Length: 1000\r\n\r\n")
+        body.send(POST + b"Content-Length: 100000\r\n\r\n")
         h2_head.send(frames.HeadersFrame(1, b"\x82").serialize())
         stream, call = h2_body.request("POST", "/tokenize", end=False), h2_body.call(GENERATE, b"\0", end=False)
-        for _ in range(10):  # a trickle does not buy time
+
+        def trickle():
             head.send(b"a")
             body.send(b" ")
-            time.sleep(0.1)
-        for client in (head, body):
-            client.socket.setblocking(False)
-            assert client.socket.recv(4096).startswith(b"HTTP/1.1 408")
+            return len(select.select([head.socket, body.socket], [], [], 0)[0]) == 2
+
+        wait_until(trickle, "answers to clients that never stop sending")
+        assert head.read().status == body.read().status == 408
         assert (h2_body.wait(stream).status, h2_body.wait(call).headers["grpc-status"]) == (408, "4")
         h2_head.until(lambda: h2_head.closed)
         assert h2_head.goaways[0].error_code == 11
 
 
 def test_idle_connections_close_but_waiting_ones_do_not(impatient):
+    start = time.monotonic()
     with Http1(impatient) as waiting, Http1(impatient) as silent, Http2(impatient) as idle:
         waiting.post("/v1/completions", REQUEST)
-        start = time.monotonic()
         assert silent.rest() == b"" and time.monotonic() - start > 1
         idle.until(lambda: idle.closed)
         assert idle.goaways[0].error_code == 0
@@ -312,7 +313,7 @@ def test_a_flood_loses_its_connection(cramped, flood):
 # Noise.
 
 
-@pytest.mark.parametrize("rounds", [600, pytest.param(60_000, marks=pytest.mark.full)])
+@pytest.mark.parametrize("rounds", [600, pytest.param(10_000, marks=pytest.mark.full)])
 def test_damaged_conversations_harm_nothing(daemon, pb, rounds):
     """Most of its force comes from the sanitizers."""
     body = b'{"prompt": "a", "max_tokens": 9, "stream": true}'

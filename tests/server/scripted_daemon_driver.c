@@ -1,7 +1,7 @@
 /* The real server and engine on a model that does what a test tells it, with one letter on standard input each:
  *
  *   l  loading succeeds      x  loading fails
- *   h  steps hang            r  steps run again      f  the device fails
+ *   h  steps hang            s  steps crawl        r  steps run again      f  the device fails
  *
  * Every token that it samples is 7. Usage: scripted_daemon_driver WATCHDOG_SECONDS DRAIN_SECONDS */
 #include "base/log.h"
@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { MAX_SEQS = 64, PAGE_TOKENS = 64, N_PAGES = 1 << 15, VOCAB_SIZE = 100, POLL_US = 1000 };
+enum { MAX_SEQS = 64, PAGE_TOKENS = 64, N_PAGES = 1 << 15, VOCAB_SIZE = 100, POLL_US = 1000, CRAWL_US = 100000 };
 
 static atomic_char order;
 
@@ -28,7 +28,7 @@ static pd_status collect(pd_stepper *stepper, const pd_seq_result **out, pd_erro
     (void)stepper;
     static const pd_sample_result seven = {.token = 7};
     static pd_seq_result results[MAX_SEQS];
-    do usleep(POLL_US);
+    do usleep(order == 's' ? CRAWL_US : POLL_US);
     while (order == 'h');
     if (order == 'f') return pd_fail(err, PD_DEVICE, "the device is on fire");
     for (size_t i = 0; i < MAX_SEQS; i++) results[i].rows = &seven;
@@ -36,13 +36,13 @@ static pd_status collect(pd_stepper *stepper, const pd_seq_result **out, pd_erro
     return PD_OK;
 }
 
-static pd_attn_stats no_stats(const pd_stepper *stepper) {
+static pd_stepper_stats no_stats(const pd_stepper *stepper) {
     (void)stepper;
-    return (pd_attn_stats){0};
+    return (pd_stepper_stats){0};
 }
 
 static pd_status load(void *context, pd_generator_config *out, pd_error *err) {
-    static const pd_stepper_ops ops = {submit, submit, collect, .attention_stats = no_stats};
+    static const pd_stepper_ops ops = {submit, submit, collect, .stats = no_stats};
     static pd_stepper stepper = {&ops,
                                  {.page_tokens = PAGE_TOKENS, .n_pages = N_PAGES, .n_groups = 1, .page_bytes = 64},
                                  {MAX_SEQS, 512, MAX_SEQS, .max_seq_tokens = 1 << 20, .vocab_size = VOCAB_SIZE}};

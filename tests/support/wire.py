@@ -6,7 +6,7 @@ import struct
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import hpack
 from hyperframe import frame as frames
@@ -194,7 +194,7 @@ class Http2(Connection):
         elif isinstance(frame, frames.RstStreamFrame):
             self.replies[frame.stream_id].reset = frame.error_code
         elif isinstance(frame, frames.HeadersFrame):
-            self.replies[frame.stream_id].headers.update(self.decoder.decode(frame.data))
+            self.replies[frame.stream_id].headers.update(cast(Headers, self.decoder.decode(frame.data)))
         elif isinstance(frame, frames.DataFrame):
             self.replies[frame.stream_id].body += frame.data
         if "END_STREAM" in frame.flags:
