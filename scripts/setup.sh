@@ -16,8 +16,8 @@ lint_packages=(clang-format-14:clang-format-14 clang-tidy-14:clang-tidy-14 shell
 
 # PyPI's names, each with the leading part of its version.
 test_libraries=(
-    torch=2 transformers=5 jinja2=3 numpy=2 openai=2 jsonschema=4 h2=4 prometheus_client=0 pytest=9 pytest-xdist=3
-    grpcio=1 grpcio-tools=1 grpcio-reflection=1 grpcio-health-checking=1
+    torch=2 transformers=5 huggingface_hub=1 jinja2=3 numpy=2 openai=2 jsonschema=4 h2=4 prometheus_client=0
+    pytest=9 pytest-xdist=3 grpcio=1 grpcio-tools=1 grpcio-reflection=1 grpcio-health-checking=1
 )
 lint_libraries=(ruff=0.16 mypy=1 numpy=2)
 

@@ -123,7 +123,7 @@ pd_status pd_hub_cache_lock(const pd_hub_cache *cache, const char *tag, int *fd,
 pd_status pd_hub_cache_link(const pd_hub_cache *cache, const char *file, const char *tag, pd_error *err) {
     if (pd_hub_cache_has(cache, file)) return PD_OK;
     pd_hub_path path = pd_hub_cache_file(cache, file), target;
-    snprintf(target.text, sizeof target.text, "../../blobs/%s", tag);
+    snprintf(target.text, sizeof target.text, "%s../../blobs/%s", strchr(file, '/') ? "../" : "", tag);
     PD_TRY(make_parent(path, err));
     unlink(path.text); /* a link whose blob was deleted */
     if (symlink(target.text, path.text) == 0) return PD_OK;

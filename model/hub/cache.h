@@ -50,6 +50,7 @@ void pd_hub_cache_mark_absent(const pd_hub_cache *cache, const char *file);
 
 /* Waits until no other process writes the blob, and makes its folder. Closing `*fd` unlocks. */
 pd_status pd_hub_cache_lock(const pd_hub_cache *cache, const char *tag, int *fd, pd_error *err);
+/* `file` may lie one folder deep. */
 pd_status pd_hub_cache_link(const pd_hub_cache *cache, const char *file, const char *tag, pd_error *err);
 
 #endif

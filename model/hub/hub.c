@@ -14,8 +14,13 @@
 #define WEIGHTS_INDEX "model.safetensors.index.json"
 
 static const char *const optional_files[] = {
-    "generation_config.json",  "tokenizer.json",      "tokenizer_config.json",
-    "special_tokens_map.json", "chat_template.jinja", "chat_template.json",
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "additional_chat_templates/tool_use.jinja",
 };
 
 typedef struct {

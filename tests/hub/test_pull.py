@@ -20,6 +20,10 @@ NEEDED = {"config.json": b"{}", "tokenizer.json": b"[1]" * 99, WEIGHTS: random.R
 UNNEEDED = {"README.md": b"hello", "pytorch_model.bin": b"pickle", "consolidated.safetensors": b"again"}
 
 
+def content_of(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if not path.is_dir()}
+
+
 @pytest.fixture
 def hub():
     with MockHub() as running:
@@ -42,7 +46,7 @@ def pull(paged, env):
         assert result.returncode == int(fails), result.stderr
         if fails:
             return result.stderr.splitlines()[-1]
-        return {path.name: path.read_bytes() for path in Path(result.stdout.rstrip("\n")).iterdir()}
+        return content_of(Path(result.stdout.rstrip("\n")))
 
     return run
 
@@ -65,7 +69,7 @@ def test_huggingface_hub_reads_our_cache(pull, hub, tmp_path):
     reference = pytest.importorskip("huggingface_hub")
     pull()
     folder = Path(reference.snapshot_download(MODEL, cache_dir=tmp_path / "hub", local_files_only=True))
-    assert {path.name: path.read_bytes() for path in folder.iterdir()} == NEEDED
+    assert content_of(folder) == NEEDED
     scan = reference.scan_cache_dir(tmp_path / "hub")
     assert not scan.warnings
     assert [(entry.repo_id, entry.nb_files, list(entry.refs)) for entry in scan.repos] == [(MODEL, 3, ["main"])]
@@ -103,6 +107,12 @@ def test_shards_come_from_the_index(pull, hub, repo):
     assert pull() == files
     (repo / "blobs" / tag_of("b.safetensors", b"b")).unlink()
     assert "b.safetensors is missing" in pull(fails=True, HF_HUB_OFFLINE="true")
+    assert pull() == files
+
+
+def test_a_template_in_a_folder_is_linked(pull, hub):
+    files = NEEDED | {"chat_template.jinja": b"a", "additional_chat_templates/tool_use.jinja": b"b"}
+    hub.publish(files)
     assert pull() == files
 
 
@@ -260,7 +270,7 @@ def test_tls_is_verified_against_the_named_authority(pull, tmp_path):
 
 
 def test_serve_takes_an_id_and_needs_no_weights_for_dummy_ones(serve, hub, env, tiny_model):
-    hub.publish({path.name: path.read_bytes() for path in tiny_model.iterdir()} | {WEIGHTS: b"unused"})
+    hub.publish(content_of(tiny_model) | {WEIGHTS: b"unused"})
     daemon = serve(MODEL, "--load-format=dummy", env=env)
     assert daemon.get("/v1/models").json()["data"][0]["id"] == MODEL
     assert len(daemon.generate(prompt="hi", max_tokens=2, ignore_eos=True).token_ids) == 2
