@@ -3,6 +3,7 @@
 
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/paged-dev
 references=$cache/references
+export PIP_ROOT_USER_ACTION=ignore
 
 # PACKAGE, or PACKAGE:PROGRAM where a program from elsewhere on PATH will do.
 build_packages=(
@@ -86,16 +87,21 @@ EOF
 }
 
 install_with_micromamba() {
-    local pin verb=create specs=(python=3.12)
+    local pin verb=create specs=(python=3.12 pip) add_ons=() grpc_version
     for pin; do
         case $pin in
         torch=*) specs+=("pytorch=${pin#*=}.*=cpu*") ;;
         grpcio=*) specs+=("$pin.*" grpcurl) ;;
+        grpcio-reflection=* | grpcio-health-checking=*) add_ons+=("${pin%=*}") ;;
         *) specs+=("$pin.*") ;;
         esac
     done
     if [[ -d $references/conda-meta ]]; then verb=install; fi
     micromamba $verb --yes --quiet --prefix "$references" --channel conda-forge "${specs[@]}" </dev/null
+    ((${#add_ons[@]})) || return 0
+    # These are pure Python, and not on every conda mirror. They must be no newer than grpcio.
+    grpc_version=$("$references/bin/python" -c 'import grpc; print(grpc.__version__)')
+    "$references/bin/python" -m pip install --quiet --no-deps "${add_ons[@]/%/<=$grpc_version}"
 }
 
 install_with_pip() {
