@@ -52,7 +52,7 @@ static void destroy(pd_generation *generation) {
     }
     for (uint32_t i = 0; i < pd_generation_n_choices(generation); i++)
         pd_gen_reply_close(&generation->choices[i].reply);
-    pd_gen_request_free(&generation->request);
+    pd_generator_discard(generation->generator, &generation->request);
     free(generation->encoded);
     free(generation->prompts);
     free(generation->choices);

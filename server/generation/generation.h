@@ -53,6 +53,8 @@ pd_status pd_generator_check_model(const pd_generator *generator, pd_str name, p
 
 /* For other work that is too slow for the loop, such as parsing a large body. */
 pd_workers *pd_generator_workers(pd_generator *generator);
+/* Like pd_gen_request_free, but large messages, which take long to free, go to a worker. */
+void pd_generator_discard(pd_generator *generator, pd_gen_request *request);
 /* For ids. Not secret. */
 uint64_t pd_generator_random(pd_generator *generator);
 /* Appends the Prometheus text exposition. Never waits for a step. */

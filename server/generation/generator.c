@@ -56,6 +56,7 @@ pd_status pd_generator_new(uv_loop_t *loop, const pd_generator_config *config, p
 
 void pd_generator_close(pd_generator *generator) {
     if (!generator) return;
+    generator->closing = true;
     pd_workers_close(generator->workers);
     pd_engine_set_wake(generator->config.engine, NULL, NULL);
     uv_close((uv_handle_t *)&generator->wake, free_generator);
@@ -74,6 +75,26 @@ pd_status pd_generator_check_model(const pd_generator *generator, pd_str name, p
 }
 
 pd_workers *pd_generator_workers(pd_generator *generator) { return generator->workers; }
+
+typedef struct {
+    pd_job job;
+    pd_gen_request request;
+} discarded_request;
+
+static void free_discarded(void *context) { pd_gen_request_free(&((discarded_request *)context)->request); }
+
+void pd_generator_discard(pd_generator *generator, pd_gen_request *request) {
+    size_t size_bytes = generator->closing ? 0 : pd_gen_input_bytes(request);
+    discarded_request *moved = size_bytes > PD_JOB_SMALL_BYTES ? malloc(sizeof *moved) : NULL;
+    if (!moved) {
+        pd_gen_request_free(request);
+        return;
+    }
+    *moved = (discarded_request){
+        .job = {.run = free_discarded, .done = free, .context = moved, .size_bytes = size_bytes}, .request = *request};
+    *request = (pd_gen_request){0};
+    pd_workers_submit(generator->workers, &moved->job);
+}
 
 uint64_t pd_generator_random(pd_generator *generator) { return pd_rng_next(&generator->rng); }
 

@@ -34,11 +34,9 @@ static void add_json_bytes(json_t *value, size_t *total) {
 
 size_t pd_gen_input_bytes(const pd_gen_request *request) {
     size_t total = 0;
-    if (request->messages) {
-        add_json_bytes(request->messages, &total);
-        add_json_bytes(request->tools, &total);
-        add_json_bytes(request->chat_template_kwargs, &total);
-    }
+    json_t *values[] = {request->messages, request->tools, request->chat_template_kwargs};
+    for (size_t i = 0; i < PD_COUNT(values); i++)
+        if (values[i]) add_json_bytes(values[i], &total);
     for (size_t i = 0; i < PD_N_ITEMS(request->prompts, pd_gen_prompt); i++) {
         const pd_gen_prompt *prompt = &PD_ITEMS(request->prompts, pd_gen_prompt)[i];
         total += prompt->text.size + (request->echo ? prompt->token_ids.size : 0);

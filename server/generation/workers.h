@@ -30,7 +30,8 @@ typedef struct {
 } pd_job;
 
 pd_status pd_workers_new(uv_loop_t *loop, pd_workers **out, pd_error *err);
-/* Every job must have been cancelled. Waits for those that run and calls each `done`. The loop frees the memory. */
+/* Waits for the jobs that are not cancelled and calls each `done`, which may submit no more. The loop frees the memory.
+ */
 void pd_workers_close(pd_workers *workers);
 
 /* PD_BUSY if too much already waits in the lane of a job of this size. For new requests; admitted ones go on. */

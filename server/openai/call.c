@@ -7,7 +7,7 @@
 static void destroy(pd_oai_call *call) {
     if (call->release) call->release(call);
     pd_generation_free(call->generation);
-    pd_gen_request_free(&call->request.generation);
+    pd_generator_discard(call->generator, &call->request.generation);
     pd_buf_free(&call->body);
     pd_buf_free(&call->out);
     free(call);
