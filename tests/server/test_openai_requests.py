@@ -107,6 +107,7 @@ def test_bad_completions(tiny_daemon, fields, cause):
         ({"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {}}]}]}, "image_url"),
         ({"messages": [{"role": "assistant", "tool_calls": [{}]}]}, "tool_calls"),
         ({"messages": [{"role": "user", "content": "a" * LIMIT}]}, "maximum context length"),
+        ({"messages": HELLO * 5000, "n": 0}, "n must be"),
         ({"tools": [TOOL]}, "--tool-call-parser"),
         ({"tools": {}}, "tools"),
         ({"tools": [{"type": "function"}], "tool_choice": "none"}, "tools[0]"),
@@ -314,6 +315,7 @@ def test_clients_that_leave_at_any_stage_leave_nothing_behind(tiny_daemon):
         (CHAT, {"messages": HELLO, "stream": True, **long_reply}),
         (COMPLETIONS, {"prompt": "a" * 900, "echo": True, "logprobs": 20, "stream": True, **long_reply}),
         (COMPLETIONS, {"prompt": "a " * 100_000, "truncate_prompt_tokens": 9, **long_reply}),
+        (CHAT, {"messages": HELLO * 5000, "truncate_prompt_tokens": 9, **long_reply}),
         ("/tokenize", {"prompt": "a " * 100_000}),
     ]
     for patience in (0, 0.002, 0.05):

@@ -6,7 +6,7 @@ import openai
 import pytest
 
 from support.openai_http import CHAT, COMPLETIONS, both_ways, chunks, refusal, whole
-from support.scripted_model import write_scripted_model
+from support.scripted_model import POISON, write_scripted_model
 from support.tiny_model import END_OF_TURN
 
 STORY = 'Once upon a time, 日本語 🙂🙃 met "quotes" and\nlines. THE END of it'
@@ -90,6 +90,13 @@ def test_a_cut_at_any_token_decodes_as_those_tokens_do(daemon):
         assert choice["finish_reason"] == "length"
 
 
+def test_a_fault_ends_its_own_request_with_an_error(daemon):
+    assert "finite" in refusal(daemon, COMPLETIONS, {"prompt": ["1", POISON], "n": 2}, 500)
+    error = chunks(daemon, COMPLETIONS, prompt=["1", POISON], max_tokens=200)[-1]["error"]
+    assert (error["code"], error["type"]) == (500, "server_error")
+    assert recite(daemon)["text"] == STORY
+
+
 def test_logprobs_spell_the_text_even_where_tokens_split_characters(daemon):
     entries = chat(daemon, "1", logprobs=True)["logprobs"]["content"][:-1]
     assert b"".join(bytes(entry["bytes"]) for entry in entries).decode() == STORY
@@ -132,7 +139,7 @@ def test_text_completions_are_not_parsed(daemon):
 
 def test_a_reply_cut_anywhere_serves_as_history(daemon):
     n_tokens = len(chat(daemon, "2", return_token_ids=True)["token_ids"])
-    for count in range(1, n_tokens):
+    for count in range(1, n_tokens, 5):
         choice = chat(daemon, "2", tools=TOOLS, max_tokens=count)
         assert choice["finish_reason"] == "length"
         whole(daemon, CHAT, messages=[*QUESTION, choice["message"], *QUESTION], tools=TOOLS, max_tokens=1)

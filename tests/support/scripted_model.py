@@ -17,6 +17,7 @@ from support.tiny_model import CONFIG, END_OF_TURN, SPECIAL_TOKENS, byte_alphabe
 
 WIDTH = 512  # both the vocabulary and the hidden size, so that embeddings are one-hot
 SPECIAL_MARKERS = ["<think>", "</think>"]
+POISON = "~"  # its embedding is not finite, so a prompt that holds it fails in the engine
 
 
 def cut(text: bytes, taken: set[bytes], rng: random.Random) -> list[bytes]:
@@ -46,6 +47,8 @@ def bigram_weights(successors: Mapping[int, int]) -> dict[str, np.ndarray]:
     head = np.zeros((WIDTH, WIDTH), np.float32)
     for token in range(WIDTH):
         head[successors.get(token, END_OF_TURN), token] = 2
+    embeddings = np.eye(WIDTH, dtype=np.float32)
+    embeddings[ord(POISON)] = np.nan
     query, key, inner = 2 * CONFIG["head_dim"], CONFIG["head_dim"], CONFIG["intermediate_size"]
     zeros = {
         "self_attn.q_proj": (query, WIDTH),
@@ -59,7 +62,7 @@ def bigram_weights(successors: Mapping[int, int]) -> dict[str, np.ndarray]:
         "post_attention_layernorm": (WIDTH,),
     }
     return {f"model.layers.0.{name}.weight": np.zeros(shape, np.float32) for name, shape in zeros.items()} | {
-        "model.embed_tokens.weight": np.eye(WIDTH, dtype=np.float32),
+        "model.embed_tokens.weight": embeddings,
         "model.norm.weight": np.ones(WIDTH, np.float32),
         "lm_head.weight": head,
     }
