@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum { MAX_OVERLAY_BYTES = 1 << 30 };
@@ -20,10 +21,12 @@ static pd_status check_writable(const char *path, pd_error *err) {
     if (fd >= 0) {
         close(fd);
         unlink(path);
-    } else if (errno != EEXIST || access(path, W_OK) != 0) {
-        return pd_fail(err, PD_IO, "cannot write %s: %s", path, strerror(errno));
+        return PD_OK;
     }
-    return PD_OK;
+    struct stat existing;
+    if (errno == EEXIST && stat(path, &existing) == 0 && S_ISDIR(existing.st_mode)) errno = EISDIR;
+    if (errno == EEXIST && access(path, W_OK) == 0) return PD_OK;
+    return pd_fail(err, PD_IO, "cannot write %s: %s", path, strerror(errno));
 }
 
 static pd_status save(const char *path, const pd_buf *content, pd_error *err) {

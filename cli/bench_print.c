@@ -52,10 +52,11 @@ void pd_bench_print_progress(const pd_bench_progress *progress, bool is_last) {
 
 void pd_bench_print_sweep_run(const pd_measurement *measurement) {
     const pd_sample *latencies = measurement->summary.latencies;
-    fprintf(stderr, "%9.2f requests/s: %5.1f%% of %zu good, p99 TTFT %.1f ms, p99 TPOT %.1f ms: %s\n",
+    fprintf(stderr, "%9.2f requests/s: %5.1f%% of %zu good, p99 TTFT %.1f ms, p99 TPOT %.1f ms: %s%s\n",
             measurement->request_rate, 100 * measurement->attainment, measurement->n_requests,
             pd_sample_percentile(&latencies[PD_TTFT], 99), pd_sample_percentile(&latencies[PD_TPOT], 99),
-            measurement->passed ? "met" : "missed");
+            measurement->passed ? "met" : "missed",
+            measurement->client_was_limit ? " (the client was the bottleneck)" : "");
 }
 
 static void print_totals(FILE *out, const pd_benchmark *benchmark) {

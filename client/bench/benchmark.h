@@ -42,7 +42,7 @@ struct pd_measurement {
     pd_bench_run run;
     pd_bench_summary summary;
     double attainment;
-    bool passed, interrupted;
+    bool passed, interrupted, client_was_limit;
     pd_buf warnings; /* lines of our own words, each ended by a line feed */
 };
 

@@ -114,7 +114,7 @@ pd_status pd_trace_read_csv(pd_str text, pd_trace_rows *rows, pd_error *err) {
     header h = {0};
     PD_TRY(find_header(&c, &h, err));
     while (c.rest.size) {
-        if (c.rest.data[0] == '#') {
+        if (pd_trace_is_comment(c.rest)) {
             cursor comment = {c.rest, '\n', c.line, false, false};
             next_cell(&comment);
             c.rest = comment.rest;

@@ -3,22 +3,35 @@
 
 #include "base/math.h"
 
+#include <errno.h>
 #include <jansson.h>
 #include <limits.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { NUMBER_SIZE = 32 };
+
+static bool read_id(const json_t *item, int64_t *id) {
+    if (json_is_string(item)) {
+        char *end = NULL;
+        errno = 0;
+        *id = strtoll(json_string_value(item), &end, 10);
+        return !errno && end != json_string_value(item) && !*end;
+    }
+    double real = json_real_value(item);
+    if (!json_is_number(item) || real != floor(real) || fabs(real) > 0x1p53) return false;
+    *id = json_is_integer(item) ? json_integer_value(item) : (int64_t)real;
+    return true;
+}
 
 static pd_status add_blocks(const json_t *ids, uint32_t line, pd_trace_rows *rows, pd_error *err) {
     if (json_is_null(ids)) return PD_OK;
     if (!json_is_array(ids)) return pd_fail(err, PD_INVALID, "line %u: hash_ids is not a list", line);
     for (size_t i = 0; i < json_array_size(ids); i++) {
-        const json_t *item = json_array_get(ids, i);
-        double real = json_real_value(item);
-        if (!json_is_number(item) || real != floor(real) || fabs(real) > 0x1p53)
+        int64_t id = 0;
+        if (!read_id(json_array_get(ids, i), &id))
             return pd_fail(err, PD_INVALID, "line %u: item %zu of hash_ids is not a whole number", line, i + 1);
-        int64_t id = json_is_integer(item) ? json_integer_value(item) : (int64_t)real;
         pd_buf_append(&rows->blocks, &id, sizeof id);
     }
     return PD_OK;
@@ -70,7 +83,7 @@ static pd_status read_object(pd_str rest, uint32_t line, size_t *size, pd_trace_
 /* Comments may be anywhere, and a title before the first row. The remains of a row are neither. */
 static bool is_remark(pd_str line, bool before_rows) {
     line = pd_trace_trim(line);
-    if (!line.size || line.data[0] == '#' || (line.size > 1 && memcmp(line.data, "//", 2) == 0)) return true;
+    if (!line.size || pd_trace_is_comment(line)) return true;
     return before_rows && !memchr(line.data, '{', line.size) && !memchr(line.data, '}', line.size);
 }
 

@@ -7,6 +7,18 @@
 
 enum { MAX_NAME = 32, MAX_SHOWN = 60 };
 
+static bool starts_with(pd_str text, const char *start) {
+    return text.size >= strlen(start) && memcmp(text.data, start, strlen(start)) == 0;
+}
+
+/* A spreadsheet shows a cell that is too narrow as ###, and an error as #REF! or the like. Those are rows. */
+bool pd_trace_is_comment(pd_str line) {
+    bool is_bad_cell =
+        line.size > 2 &&
+        (starts_with(line, "###") || (isupper((unsigned char)line.data[1]) && !islower((unsigned char)line.data[2])));
+    return (starts_with(line, "#") && !is_bad_cell) || starts_with(line, "//") || starts_with(line, "```");
+}
+
 pd_trace_column pd_trace_column_named(pd_str name) {
     static const struct {
         const char *name;

@@ -8,6 +8,8 @@
 typedef enum { PD_COLUMN_TIME, PD_COLUMN_INPUT, PD_COLUMN_OUTPUT, PD_COLUMN_BLOCKS, PD_COLUMN_OTHER } pd_trace_column;
 enum { PD_REQUIRED_COLUMNS = PD_COLUMN_BLOCKS };
 
+/* Whether a line that starts so is a comment, or the fence around a pasted block. */
+bool pd_trace_is_comment(pd_str line);
 /* Letter case, spaces and punctuation do not count. */
 pd_trace_column pd_trace_column_named(pd_str name);
 

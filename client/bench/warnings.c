@@ -9,12 +9,16 @@ static const double max_chance_hits = 0.05;
 
 static void check_client(pd_measurement *m) {
     double lag_ms = pd_sample_percentile(&m->summary.lags, 99);
-    if (m->run.busy_share > max_busy_share && m->run.seconds > min_judged_seconds)
+    bool was_busy = m->run.busy_share > max_busy_share && m->run.seconds > min_judged_seconds;
+    bool was_late =
+        lag_ms > max_lag_ms && lag_ms > max_lag_share * pd_sample_percentile(&m->summary.latencies[PD_TTFT], 99);
+    m->client_was_limit = was_busy || was_late;
+    if (was_busy)
         pd_buf_printf(&m->warnings,
                       "the client is the bottleneck: it was busy for %.0f%% of the run; give it a core of its own, or "
                       "split the load between several clients\n",
                       100 * m->run.busy_share);
-    else if (lag_ms > max_lag_ms && lag_ms > max_lag_share * pd_sample_percentile(&m->summary.latencies[PD_TTFT], 99))
+    else if (was_late)
         pd_buf_printf(&m->warnings,
                       "the client is the bottleneck: it sent requests up to %.0f ms late (p99), and the latencies "
                       "include that\n",

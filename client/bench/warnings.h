@@ -4,7 +4,7 @@
 
 #include "client/bench/benchmark.h"
 
-/* Fills measurement->warnings. */
+/* Fills the measurement's `warnings` and `client_was_limit`. */
 void pd_bench_find_warnings(const pd_benchmark *benchmark, const pd_target *target, pd_measurement *measurement);
 /* Takes the first warning off `rest`; its data is NULL when there is none. */
 pd_str pd_bench_next_warning(pd_str *rest);
