@@ -46,7 +46,10 @@ def print_library_heap(paths: list[str]) -> None:
     codes = [driver.cuInit(0), driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)]
     codes.append(driver.cuCtxSetCurrent(context))
     for path in paths:
-        library = ctypes.CDLL(path)
+        try:
+            library = ctypes.CDLL(path)
+        except OSError:  # one that only its parent can load; its heap then counts as the daemon's
+            continue
         makers = [maker for stem, maker in HANDLE_MAKERS.items() if stem in path]
         codes += [getattr(library, maker)(ctypes.byref(ctypes.c_void_p())) for maker in makers]
     if any(codes):

@@ -61,10 +61,7 @@ def draw_legend() -> list[str]:
         *parts,
         f'<path d="M440,12 l4,5 l-4,5 l-4,-5 z" fill="{INK}"/>',
         text(452, 21, "the hardware's limit. Longer is better: a time or a cost is drawn as its inverse."),
-        *(
-            text(LEFT + n * UNIT, TOP - 10, name, "middle", FAINT)
-            for n, name in ((1, "target"), (1.85, "twice as good"))
-        ),
+        *(text(LEFT + n * UNIT, TOP - 10, name, "middle", FAINT) for n, name in ((1, "target"), (2, "2x"))),
         text(right, TOP - 10, "paged", color=FAINT),
         text(right + 140, TOP - 10, "target", "end", FAINT),
         text(right + 156, TOP - 10, "peer", color=FAINT),
