@@ -4,6 +4,7 @@
 #include "server/generation/messages.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -77,6 +78,8 @@ static bool truncate_prompt(const pd_gen_request *request, uint32_t max_model_le
     if (keep < 1 || (uint64_t)keep >= tokens->count) return false;
     memmove(tokens->ids, tokens->ids + (tokens->count - (size_t)keep), (size_t)keep * sizeof *tokens->ids);
     tokens->count = (size_t)keep;
+    int32_t *smaller = realloc(tokens->ids, tokens->count * sizeof *smaller); /* it lasts as long as the request */
+    if (smaller) *tokens = (pd_tokens){smaller, tokens->count, tokens->count};
     return true;
 }
 
