@@ -37,6 +37,14 @@ static void mark_clean(pd_conn *conn) {
     TAILQ_REMOVE(&conn->net->dirty, conn, dirty_link);
 }
 
+static void mark_urgent(pd_conn *conn) {
+    pd_net *net = conn->net;
+    pd_conn_mark_dirty(conn);
+    TAILQ_REMOVE(&net->dirty, conn, dirty_link);
+    TAILQ_INSERT_HEAD(&net->dirty, conn, dirty_link);
+    net->n_urgent++;
+}
+
 static void end_protocol(pd_conn *conn) {
     if (conn->protocol) conn->protocol->destroy(conn->self);
     conn->protocol = NULL;
@@ -82,7 +90,7 @@ static void on_read(uv_stream_t *stream, ssize_t size, const uv_buf_t *buffer) {
     } else if (size < 0) {
         pd_conn_close(conn);
     } else if (size > 0 && conn->state == PD_CONN_OPEN) {
-        pd_conn_mark_dirty(conn);
+        mark_urgent(conn);
         conn->protocol->receive(conn->self, (pd_str){buffer->base, (size_t)size});
     } else if (size > 0 && conn->state == PD_CONN_LINGERING) {
         conn->last_progress_ms = pd_conn_now_ms(conn);

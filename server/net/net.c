@@ -5,7 +5,7 @@
 
 #include <sys/resource.h>
 
-enum { TICK_MS = 250, STOPPING_TICK_MS = 20 };
+enum { TICK_MS = 250, STOPPING_TICK_MS = 20, FLUSHES_PER_TURN = 256 };
 /* For surplus connections, checkpoints, the disk tier and the device's driver. */
 enum { RESERVED_FILES = 512 };
 
@@ -23,10 +23,13 @@ static uint32_t fitting_connections(uint32_t wanted) {
 
 static void do_nothing(uv_idle_t *handle) { (void)handle; }
 
-/* A connection that gets dirty again waits for the next turn, so that none can keep the loop to itself. */
+/* A connection that gets dirty again waits for the next turn, so that none can keep the loop to itself. A step that
+ * touched thousands is spread over several turns, so that new requests and probes get in between. */
 static void flush_all(uv_prepare_t *handle) {
     pd_net *net = handle->data;
-    for (uint32_t n = net->n_dirty; n > 0 && net->n_dirty > 0; n--) pd_conn_flush(TAILQ_FIRST(&net->dirty));
+    uint32_t n = PD_MIN(net->n_dirty, net->n_urgent + FLUSHES_PER_TURN);
+    net->n_urgent = 0;
+    for (; n > 0 && net->n_dirty > 0; n--) pd_conn_flush(TAILQ_FIRST(&net->dirty));
     if (net->n_dirty)
         uv_idle_start(&net->hurry, do_nothing);
     else

@@ -84,6 +84,7 @@ struct pd_net {
     LIST_HEAD(, pd_conn) conns;
     TAILQ_HEAD(, pd_conn) dirty;
     uint32_t n_conns, n_surplus, n_dirty, max_conns;
+    uint32_t n_urgent; /* at most this many at the head of `dirty` have just read something */
     bool stopping;
     uv_prepare_t flusher;
     uv_idle_t hurry; /* keeps the loop from waiting while connections are dirty */
