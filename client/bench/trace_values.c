@@ -63,7 +63,7 @@ static bool read_number(const char *text, char mark, double *value) {
 }
 
 const char *pd_trace_read_count(pd_str text, uint32_t *count) {
-    char plain[MAX_VALUE];
+    char plain[MAX_VALUE] = "";
     double value = 0;
     if (!pd_trace_trim(text).size) return "is empty";
     if (!copy_plain(text, plain) || !read_number(plain, group_mark(plain), &value)) return "is not a number";
@@ -169,7 +169,7 @@ static bool read_offset(const char **at, double *seconds) {
 
 bool pd_trace_read_time(pd_str text, pd_trace_time *time) {
     *time = (pd_trace_time){0};
-    char plain[MAX_VALUE];
+    char plain[MAX_VALUE] = "";
     if (!copy_plain(text, plain)) return false;
     time->is_number = read_number(plain, 0, &time->seconds);
     if (time->is_number) return true;
