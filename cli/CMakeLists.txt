@@ -3,11 +3,6 @@ pd_add_layer(cli pd_client pd_server pd_engine pd_text pd_model pd_attention pd_
 add_executable(paged main.c)
 target_link_libraries(paged PRIVATE pd_cli)
 target_link_options(paged PRIVATE -static-libgcc)
-foreach(command serve chat generate bench pull status)
-    if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${command}.c)
-        target_link_options(paged PRIVATE LINKER:--undefined=pd_${command}_command)
-    endif()
-endforeach()
 # The sanitizers bring their own allocator, and crash beside jemalloc.
 if(NOT PAGED_SANITIZE)
     target_link_libraries(paged PRIVATE dep::jemalloc)

@@ -6,14 +6,6 @@
 #include <signal.h>
 #include <string.h>
 
-/* A command whose file is absent is left out of the program. */
-#pragma weak pd_serve_command
-#pragma weak pd_chat_command
-#pragma weak pd_generate_command
-#pragma weak pd_bench_command
-#pragma weak pd_pull_command
-#pragma weak pd_status_command
-
 static const pd_command *const commands[] = {
     &pd_serve_command, &pd_chat_command, &pd_generate_command, &pd_bench_command, &pd_pull_command, &pd_status_command,
 };
@@ -21,14 +13,13 @@ static const pd_command *const commands[] = {
 static void print_usage(FILE *out) {
     fputs("paged serves language models from a paged KV cache.\n\nUsage: paged COMMAND [flags]\n\nCommands:\n", out);
     for (size_t i = 0; i < PD_COUNT(commands); i++)
-        if (commands[i]) fprintf(out, "  %-10s %s\n", commands[i]->name, commands[i]->summary);
+        fprintf(out, "  %-10s %s\n", commands[i]->name, commands[i]->summary);
     fputs("\n'paged COMMAND --help' lists a command's flags, and 'paged --version' prints the version.\n", out);
 }
 
 static int run_command(const char *name, int argc, char **argv) {
     pd_suggestion suggestion = {.typed = pd_str_of(name)};
     for (size_t i = 0; i < PD_COUNT(commands); i++) {
-        if (!commands[i]) continue;
         if (strcmp(name, commands[i]->name) == 0) return pd_command_main(commands[i], argc, argv);
         pd_suggestion_offer(&suggestion, commands[i]->name);
     }

@@ -14,7 +14,7 @@ from support.terminal import Terminal
 def test_version_and_help(paged):
     assert re.fullmatch(r"paged \d+\.\d+\.\d+\n", paged("--version").stdout)
     commands = re.findall(r"^  (\w+) ", paged("--help").stdout, re.MULTILINE)
-    assert {"serve", "chat", "generate", "pull", "status"} <= set(commands)
+    assert set(commands) == {"serve", "chat", "generate", "bench", "pull", "status"}
     for command in commands:
         assert f"Usage: paged {command} " in paged("help", command).stdout
 
