@@ -1,4 +1,4 @@
-/* Deals a ragged batch out evenly to the workers of the split-KV kernel, so that a long context among short ones, or a
+/* Deals a ragged batch out evenly to the workers of our own GPU kernels, so that a long context among short ones, or a
  * few queries behind a long prefix, still keeps the whole GPU reading.
  *
  * A line is a query and one of the heads that share a KV head, numbered query * heads + head within its sequence. A job
@@ -41,11 +41,15 @@ typedef struct {
     pd_merge merge; /* the plan's i-th merge is kept with worker i; n_partials is 0 past the last */
 } pd_worker;
 
+enum { PD_WORKER_WORDS = sizeof(pd_worker) / sizeof(uint32_t) };
+
 /* Page tables and pieces, appended one after another, so that only what is used needs uploading. */
 typedef struct {
     uint32_t *words;
     size_t size, capacity;
 } pd_plan_words;
+
+uint32_t *pd_append_words(pd_plan_words *out, size_t count);
 
 typedef struct {
     uint32_t n_workers; /* partials are numbered below twice this */
@@ -54,10 +58,19 @@ typedef struct {
     uint32_t group, window;
 } pd_split_shape;
 
-/* Plans `seqs`, whose rows start at first_row, into n_workers `workers` and `out`. Returns the number of merges. */
-uint32_t pd_split_plan(const pd_split_shape *shape, const pd_attn_seq *seqs, uint32_t n_seqs, uint32_t first_row,
-                       pd_worker *workers, pd_plan_words *out);
-/* The most words that one plan adds. */
+/* Sequences that follow each other in a batch. */
+typedef struct {
+    const pd_attn_seq *seqs;
+    uint32_t n_seqs, first_row;
+} pd_seq_run;
+
+/* Plans the run into n_workers `workers` and `out`. Returns the number of merges. */
+uint32_t pd_split_plan(const pd_split_shape *shape, pd_seq_run run, pd_worker *workers, pd_plan_words *out);
+uint32_t pd_count_jobs(const pd_split_shape *shape, pd_seq_run run);
+/* Deals out whole jobs, the longest first. The jobs of one sequence then pass over its keys together, and find them in
+ * the cache. */
+void pd_unsplit_plan(const pd_split_shape *shape, pd_seq_run run, pd_worker *workers, pd_plan_words *out);
+/* The most words that one plan adds, with room for its workers. */
 size_t pd_split_plan_max_words(const pd_split_shape *shape, uint32_t max_seqs, uint32_t max_rows, uint32_t max_keys);
 
 #endif

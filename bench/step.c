@@ -89,7 +89,7 @@ int main(int argc, char **argv) {
 
     pd_model_config config;
     pd_model *model;
-    pd_log_set_level(getenv("K_DEBUG") ? PD_LOG_DEBUG : PD_LOG_WARNING);
+    pd_log_set_level(PD_LOG_WARNING);
     REQUIRE(pd_model_config_read(options.folder, &config, &bench_error));
     REQUIRE(pd_model_load(&config, &options, &model, &bench_error));
     for (int i = 0; i < n_shapes; i++) {

@@ -2,8 +2,8 @@
 #ifndef PD_ENGINE_STATS_H
 #define PD_ENGINE_STATS_H
 
-#include "model/step.h"
 #include "kvcache/store.h"
+#include "model/step.h"
 
 typedef struct {
     uint32_t n_running, n_waiting; /* in choices, as vLLM counts them */

@@ -1,7 +1,7 @@
-/* Attention on a GPU: which sequences of a batch go to our own kernel, and which to cuDNN.
+/* Attention on a GPU: which sequences of a batch go to our own kernels, and which to cuDNN.
  *
- * cuDNN gives a block to each head and each 128 queries, whatever the number of keys. It is ahead on long chunks, but
- * leaves most of the GPU idle on short ones, and waits for the longest of a batch of decodes. */
+ * cuDNN gives a block to each head and each 128 queries, whatever the number of keys, so it leaves most of the GPU idle
+ * on short chunks and waits for the longest of a batch of decodes. On long chunks only our Hopper kernel is ahead. */
 #include "attention/backend.h"
 
 #include "attention/cuda/native.h"
@@ -11,7 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { MAX_NATIVE_HEAD_QUERIES = 8192 }; /* a chunk's queries times heads, up to which our kernel is the faster */
+enum { MAX_NATIVE_HEAD_QUERIES = 8192 }; /* a chunk's queries times heads, up to which cuDNN cannot fill a GPU */
 
 typedef struct {
     pd_attn base;
@@ -27,7 +27,7 @@ static void use_native_only(gpu_attn *attn, const char *reason) {
     pd_cudnn_attn_free(attn->cudnn);
     attn->cudnn = NULL;
     attn->max_native_queries = UINT32_MAX;
-    snprintf(attn->base.description, sizeof attn->base.description, "native split-KV kernel (%.130s)", reason);
+    snprintf(attn->base.description, sizeof attn->base.description, "native kernels (%.130s)", reason);
 }
 
 static pd_status ready(pd_attn *base, pd_error *err) {
@@ -70,7 +70,9 @@ static pd_status choose_kernels(gpu_attn *attn, pd_cuda *cuda, pd_error *err) {
         (config->choice == PD_ATTN_NATIVE || cause.status != PD_UNSUPPORTED))
         return pd_fail(err, cause.status, "%s", cause.message);
     if (attn->native) attn->max_native_queries = PD_MAX(MAX_NATIVE_HEAD_QUERIES / config->n_q_heads, 1);
-    if (config->choice != PD_ATTN_NATIVE &&
+    const bool native_suffices = config->choice == PD_ATTN_NATIVE || (attn->native && cuda->hopper);
+    if (native_suffices && config->choice == PD_ATTN_AUTO) pd_error_set(&cause, PD_OK, "faster than cuDNN on Hopper");
+    if (!native_suffices &&
         pd_cudnn_attn_new(cuda, config, attn->max_native_queries + 1, &attn->cudnn, &cause) != PD_OK &&
         (!attn->native || cause.status != PD_UNSUPPORTED))
         return pd_fail(err, cause.status, "%s", cause.message);
@@ -81,7 +83,7 @@ static pd_status choose_kernels(gpu_attn *attn, pd_cuda *cuda, pd_error *err) {
     else if (!attn->native)
         snprintf(text, sizeof attn->base.description, "%s (%.100s)", pd_cudnn_name(), cause.message);
     else
-        snprintf(text, sizeof attn->base.description, "native split-KV kernel up to %u queries a sequence, %s beyond",
+        snprintf(text, sizeof attn->base.description, "native kernels up to %u queries a sequence, %s beyond",
                  attn->max_native_queries, pd_cudnn_name());
     return PD_OK;
 }

@@ -4,13 +4,13 @@
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
-#include <cuda_fp8.h>
 #include <stdint.h>
 #include <type_traits>
 
 /* 16 bytes, or zeros if not `wanted`. */
-__device__ inline void copy_async(uint32_t to, const void *from, bool wanted) {
-    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(wanted ? 16 : 0)
+__device__ inline void copy_async(uint32_t to, const void *from, bool wanted, uint64_t policy) {
+    asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::256B [%0], [%1], 16, %2, %3;" ::"r"(to), "l"(from),
+                 "r"(wanted ? 16 : 0), "l"(policy)
                  : "memory");
 }
 
@@ -41,20 +41,9 @@ template <bool TRANSPOSED> __device__ void load_matrices(uint32_t (&m)[4], uint3
 
 /* d[16 x 8] += a[16 x 16] * b[16 x 8]. d[i] is row g + 8 (i / 2), column 2t + i % 2. a[i] is row g + 8 (i % 2), columns
  * 8 (i / 2) + 2t and the next. b0 is column g, rows 2t and 2t + 1, and b1 the same 8 rows further. */
-template <typename T> __device__ void mma(float (&d)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+template <typename T> __device__ void mma(float *d, const uint32_t *a, uint32_t b0, uint32_t b1) {
     if constexpr (std::is_same_v<T, __half>)
         MMA("f16");
     else
         MMA("bf16");
-}
-
-/* The two FP8 values in the low 16 bits, as two halves. */
-__device__ inline uint32_t widen_fp8(uint32_t pair) {
-    __half2_raw halves = __nv_cvt_fp8x2_to_halfraw2((__nv_fp8x2_storage_t)pair, __NV_E4M3);
-    return halves.x | (uint32_t)halves.y << 16;
-}
-
-__device__ inline float fast_exp2(float x) {
-    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-    return x;
 }

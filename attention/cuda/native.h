@@ -1,4 +1,4 @@
-/* The GPU's native back end: our own split-KV kernel. The functions mirror those of attention.h, on a run of a batch's
+/* The GPU's native back end: our own kernels. The functions mirror those of attention.h, on a run of a batch's
  * sequences. Its memory lasts as long as the device. */
 #ifndef PD_ATTENTION_CUDA_NATIVE_H
 #define PD_ATTENTION_CUDA_NATIVE_H

@@ -1,56 +1,25 @@
 /* Flash attention over pages, for few queries. A block works through its pieces for one KV head, so each key is read
- * once for all the heads and queries that share it. Softmax is in base 2.
+ * once for all the heads and queries that share it.
  *
  * FP8 is widened to f16 in registers. A lane then holds four neighbouring dimensions where the product expects two
  * pairs, which only renumbers the dimensions: see query_dim and output_dim. */
 #include "attention/cuda/mma.cuh"
-#include "attention/cuda/split_kv.h"
-#include "device/cuda/vector.cuh"
+#include "attention/cuda/partials.cuh"
 
 namespace {
 
-constexpr uint32_t WARPS = 4, THREADS = WARPS * WARP, WARP_LINES = 16, CHUNK = 16 /* bytes */, RESULT_PADDING = 4;
-constexpr float LOG2_E = 1.4426950409F;
+constexpr uint32_t WARPS = 4, THREADS = WARPS * WARP, CHUNK = 16 /* bytes */, RESULT_PADDING = 4;
 
-constexpr uint32_t padded_dim(uint32_t dim) { return dim <= 64 ? 64 : dim <= 128 ? 128 : 256; }
 __host__ __device__ constexpr uint32_t stages_for(uint32_t row_bytes) {
     return row_bytes > 256 ? 2 : row_bytes == 256 ? 3 : 4;
 }
-
-/* Where a line's head starts in `q` and `out`. */
-__device__ size_t head_offset(const pd_split_kv_op &op, pd_line_range lines, uint32_t line, uint32_t kv_head) {
-    const uint32_t heads = op.shape.heads_per_kv_head, at = lines.first_line + line;
-    return (((size_t)(lines.first_row + at / heads) * op.kv.n_heads + kv_head) * heads + at % heads) * op.kv.head_dim;
-}
-
-__device__ size_t partial_index(const pd_split_kv_op &op, uint32_t partial, uint32_t kv_head, uint32_t line) {
-    return ((size_t)partial * op.kv.n_heads + kv_head) * op.shape.job_lines + line;
-}
-
-/* Adds up normalised results, each weighted by 2 to the power of its log_weight. */
-struct Blend {
-    Floats<4> sum = {};
-    float peak = -INFINITY, total = 0;
-
-    __device__ void add(Floats<4> part, float log_weight) {
-        if (log_weight == -INFINITY) return;
-        float higher = fmaxf(peak, log_weight), kept = fast_exp2(peak - higher),
-              weight = fast_exp2(log_weight - higher);
-        for (int i = 0; i < 4; i++) sum[i] = sum[i] * kept + part[i] * weight;
-        total = total * kept + weight, peak = higher;
-    }
-    __device__ Floats<4> result() const {
-        float share = total == 0 ? 0 : 1 / total;
-        return {sum[0] * share, sum[1] * share, sum[2] * share, sum[3] * share};
-    }
-    __device__ float log_weight() const { return peak + __log2f(total); }
-};
 
 /* The tiles in flight. A stage is PD_TILE_KEYS rows of K, then as many of V, and each warp fetches its quarter. */
 template <typename KV, int DIM> struct Ring {
     static constexpr uint32_t ROW_BYTES = DIM * sizeof(KV), CHUNKS = ROW_BYTES / CHUNK, STAGES = stages_for(ROW_BYTES);
     static constexpr uint32_t VALUES = PD_TILE_KEYS * ROW_BYTES;
     uint32_t base;
+    uint64_t policy; /* for L2 */
 
     /* Swizzled, so that one chunk of 8 neighbouring rows lies in 8 different groups of banks. */
     __device__ uint32_t key_chunk(uint32_t stage, uint32_t row, uint32_t chunk) const {
@@ -58,7 +27,7 @@ template <typename KV, int DIM> struct Ring {
     }
 
     /* Fetches those keys of the piece's tile that are in [from, to). Past its end or the head size, it writes zeros. */
-    __device__ void fetch(const pd_split_kv_op &op, const pd_piece &piece, uint32_t tile, uint32_t from,
+    __device__ void fetch(const pd_attend_op &op, const pd_piece &piece, uint32_t tile, uint32_t from,
                           uint32_t to) const {
         const uint32_t first_row = threadIdx.x / WARP * PD_WARP_KEYS, tile_key = piece.first_key + tile * PD_TILE_KEYS;
         if (tile_key >= piece.end_key) return;
@@ -73,8 +42,8 @@ template <typename KV, int DIM> struct Ring {
             const bool wanted = key < piece.end_key && chunk * CHUNK < row_bytes;
             const size_t at = start + (wanted ? row * row_bytes + chunk * CHUNK : 0);
             const uint32_t target = key_chunk(tile % STAGES, first_row + row, chunk);
-            copy_async(target, (const char *)op.layer.keys + at, wanted);
-            copy_async(target + VALUES, (const char *)op.layer.values + at, wanted);
+            copy_async(target, (const char *)op.layer.keys + at, wanted, policy);
+            copy_async(target + VALUES, (const char *)op.layer.values + at, wanted, policy);
         }
     }
 };
@@ -84,13 +53,19 @@ template <typename T, typename KV, int DIM, bool WIDE> struct WarpWork {
     static constexpr bool FP8 = sizeof(KV) == 1;
     static constexpr int KEYS = PD_WARP_KEYS * (WIDE ? WARPS : 1);
     using Operand = std::conditional_t<FP8, __half, T>;
-    using Scores = float[KEYS / 8][4];
+    using Scores = float[KEYS / 2];
     using Tiles = Ring<KV, DIM>;
 
     const uint32_t lane = threadIdx.x % WARP, warp = threadIdx.x / WARP, g = lane / 4, t = lane % 4;
     const uint32_t first_line = WIDE ? warp * WARP_LINES : 0, first_row = WIDE ? 0 : warp * PD_WARP_KEYS;
-    uint32_t queries[DIM / 16][4], positions[2];
-    float outputs[DIM / 8][4] = {}, peaks[2] = {-INFINITY, -INFINITY}, totals[2] = {};
+    uint32_t queries[DIM / 16][4];
+    float outputs[DIM / 2] = {};
+    RunningSoftmax softmax;
+
+    __device__ WarpWork(const pd_attend_op &op, const pd_piece &piece)
+        : softmax(op, piece, first_line, FP8 ? op.layer.key_scale : 1) {
+        load_queries(op, piece);
+    }
 
     __device__ uint32_t query_dim(int step, int half) const {
         return step * 16 + (FP8 ? 4 * t + 2 * half : 8 * half + 2 * t);
@@ -99,12 +74,11 @@ template <typename T, typename KV, int DIM, bool WIDE> struct WarpWork {
         return FP8 ? block / 2 * 16 + 2 * (2 * t + i) + block % 2 : block * 8 + 2 * t + i;
     }
 
-    __device__ void load_queries(const pd_split_kv_op &op, const pd_piece &piece) {
+    __device__ void load_queries(const pd_attend_op &op, const pd_piece &piece) {
 #pragma unroll
         for (int h = 0; h < 2; h++) {
             const uint32_t line = first_line + g + 8 * h, real_line = min(line, piece.lines.n_lines - 1);
             const T *q = (const T *)op.q + head_offset(op, piece.lines, real_line, blockIdx.x);
-            positions[h] = piece.first_position + (piece.lines.first_line + real_line) / op.shape.heads_per_kv_head;
 #pragma unroll
             for (int i = 0; i < DIM / 8; i++) {
                 Floats<2> pair = {};
@@ -125,98 +99,63 @@ template <typename T, typename KV, int DIM, bool WIDE> struct WarpWork {
 #pragma unroll
                 for (int i = 0; i < 4; i++)
                     if constexpr (FP8)
-                        mma<Operand>(scores[block], queries[chunk + i], widen_fp8(k[i]), widen_fp8(k[i] >> 16));
+                        mma<Operand>(scores + 4 * block, queries[chunk + i], widen_fp8(k[i]), widen_fp8(k[i] >> 16));
                     else if (i % 2)
-                        mma<Operand>(scores[block], queries[(chunk + i) / 2], k[i - 1], k[i]);
+                        mma<Operand>(scores + 4 * block, queries[(chunk + i) / 2], k[i - 1], k[i]);
             }
     }
 
-    __device__ void mask(Scores &scores, uint32_t tile_key, uint32_t window) const {
-        /* A key's age wraps around if it lies in the future. */
-        const uint32_t first_key = tile_key + first_row, max_age = window ? window - 1 : INT32_MAX;
-        if (first_key + KEYS - 1 <= positions[0] && positions[1] - first_key <= max_age) return;
-#pragma unroll
-        for (int i = 0; i < KEYS / 2; i++)
-            if (positions[i % 4 / 2] - (first_key + i / 4 * 8 + 2 * t + i % 2) > max_age)
-                scores[i / 4][i % 4] = -INFINITY;
-    }
-
-    /* Turns scores into weights, and rescales what has been gathered to the new peaks. */
-    __device__ void exponentiate(Scores &scores) {
-#pragma unroll
-        for (int h = 0; h < 2; h++) {
-            float peak = peaks[h];
-#pragma unroll
-            for (auto &block : scores) peak = fmaxf(peak, fmaxf(block[2 * h], block[2 * h + 1]));
-            peak = warp_max(peak, 4);
-            const float reference = peak == -INFINITY ? 0 : peak, kept = fast_exp2(peaks[h] - reference);
-            peaks[h] = peak, totals[h] *= kept;
-#pragma unroll
-            for (auto &block : scores)
-                for (int i = 2 * h; i < 2 * h + 2; i++) totals[h] += block[i] = fast_exp2(block[i] - reference);
-            if (__all_sync(ALL_LANES, kept == 1)) continue;
-#pragma unroll
-            for (auto &block : outputs) block[2 * h] *= kept, block[2 * h + 1] *= kept;
-        }
-    }
-
     __device__ void gather_values(const Scores &weights, Tiles ring, uint32_t stage) {
+        uint32_t pairs[KEYS / 4], v[4];
+        pack_weights<Operand>(pairs, weights);
 #pragma unroll
         for (int step = 0; step < KEYS / 16; step++) {
-            uint32_t p[4], v[4];
-#pragma unroll
-            for (int i = 0; i < 4; i++)
-                p[i] = pack<Operand>(weights[2 * step + i / 2][i % 2 * 2], weights[2 * step + i / 2][i % 2 * 2 + 1]);
 #pragma unroll
             for (int chunk = 0; chunk < Tiles::CHUNKS; chunk += 2) {
                 load_matrices<true>(v, ring.key_chunk(stage, first_row + step * 16 + lane % 16, chunk + lane / 16) +
                                            Tiles::VALUES);
-                add_chunk(p, chunk, v[0], v[1]);
-                add_chunk(p, chunk + 1, v[2], v[3]);
+                add_chunk(pairs + 4 * step, chunk, v[0], v[1]);
+                add_chunk(pairs + 4 * step, chunk + 1, v[2], v[3]);
             }
         }
     }
 
-    __device__ void add_chunk(const uint32_t (&p)[4], int chunk, uint32_t early_keys, uint32_t late_keys) {
+    __device__ void add_chunk(const uint32_t *p, int chunk, uint32_t early_keys, uint32_t late_keys) {
         if constexpr (FP8) {
             constexpr uint32_t EVEN_THEN_ODD = 0x3120;
             const uint32_t early = __byte_perm(early_keys, 0, EVEN_THEN_ODD),
                            late = __byte_perm(late_keys, 0, EVEN_THEN_ODD);
-            mma<Operand>(outputs[2 * chunk], p, widen_fp8(early), widen_fp8(late));
-            mma<Operand>(outputs[2 * chunk + 1], p, widen_fp8(early >> 16), widen_fp8(late >> 16));
+            mma<Operand>(outputs + 8 * chunk, p, widen_fp8(early), widen_fp8(late));
+            mma<Operand>(outputs + 8 * chunk + 4, p, widen_fp8(early >> 16), widen_fp8(late >> 16));
         } else {
-            mma<Operand>(outputs[chunk], p, early_keys, late_keys);
+            mma<Operand>(outputs + 4 * chunk, p, early_keys, late_keys);
         }
     }
 
-    __device__ void attend(const pd_split_kv_op &op, const pd_piece &piece, Tiles ring, uint32_t tile) {
-        const float scale = op.scale * LOG2_E * (FP8 ? op.layer.key_scale : 1);
+    __device__ void attend(const pd_piece &piece, Tiles ring, uint32_t tile) {
         Scores scores = {};
         score(scores, ring, tile % Tiles::STAGES);
-#pragma unroll
-        for (int i = 0; i < KEYS / 2; i++) scores[i / 4][i % 4] *= scale;
-        mask(scores, piece.first_key + tile * PD_TILE_KEYS, op.shape.window);
-        exponentiate(scores);
+        softmax.weigh(scores, piece.first_key + tile * PD_TILE_KEYS + first_row);
+        softmax.rescale(outputs);
         gather_values(scores, ring, tile % Tiles::STAGES);
     }
 
     /* A row of `results` is DIM normalised outputs, then the log of their weight. */
-    __device__ void share(const pd_split_kv_op &op, uint32_t n_lines, float *results) const {
+    __device__ void share(const pd_attend_op &op, uint32_t n_lines, float *results) const {
 #pragma unroll
         for (int h = 0; h < 2; h++) {
-            const float total = warp_sum(totals[h], 4),
-                        gain = total == 0 ? 0 : (FP8 ? op.layer.value_scale : 1) / total;
+            const float total = softmax.total(h), gain = total == 0 ? 0 : (FP8 ? op.layer.value_scale : 1) / total;
             if (first_line + g + 8 * h >= n_lines) continue;
             float *row = results + (warp * WARP_LINES + g + 8 * h) * (DIM + RESULT_PADDING);
 #pragma unroll
-            for (int i = 0; i < DIM / 4; i++) row[output_dim(i / 2, i % 2)] = outputs[i / 2][2 * h + i % 2] * gain;
-            if (t == 0) row[DIM] = peaks[h] + __log2f(total);
+            for (int i = 0; i < DIM / 4; i++) row[output_dim(i / 2, i % 2)] = outputs[i / 2 * 4 + 2 * h + i % 2] * gain;
+            if (t == 0) row[DIM] = softmax.peaks[h] + __log2f(total);
         }
     }
 };
 
 template <typename T, int DIM, bool WIDE>
-__device__ void write_results(const pd_split_kv_op &op, const pd_piece &piece, const float *results) {
+__device__ void write_results(const pd_attend_op &op, const pd_piece &piece, const float *results) {
     for (uint32_t i = threadIdx.x; i < piece.lines.n_lines * DIM / 4; i += THREADS) {
         const uint32_t line = i / (DIM / 4), dim = i % (DIM / 4) * 4;
         if (dim >= op.kv.head_dim) continue;
@@ -238,10 +177,11 @@ __device__ void write_results(const pd_split_kv_op &op, const pd_piece &piece, c
 
 /* The grid is KV heads by workers. */
 template <typename T, typename KV, int DIM, bool WIDE>
-__global__ void __launch_bounds__(THREADS) attend(const __grid_constant__ pd_split_kv_op op) {
+__global__ void __launch_bounds__(THREADS) attend(const __grid_constant__ pd_attend_op op) {
     extern __shared__ __align__(128) char memory[];
     using Tiles = Ring<KV, DIM>;
-    const Tiles ring = {(uint32_t)__cvta_generic_to_shared(memory)};
+    const Tiles ring = {(uint32_t)__cvta_generic_to_shared(memory),
+                        WIDE ? evict_normal_policy() : evict_first_policy()};
     let_successor_start();
     const pd_worker worker = op.workers[blockIdx.y];
     if (worker.n_pieces == 0 && blockIdx.x + blockIdx.y == 0) wait_for_predecessor();
@@ -256,13 +196,12 @@ __global__ void __launch_bounds__(THREADS) attend(const __grid_constant__ pd_spl
         }
         for (uint32_t tile = 0; tile < Tiles::STAGES - 1; tile++)
             ring.fetch(op, piece, tile, n_early, UINT32_MAX), commit_copies();
-        WarpWork<T, KV, DIM, WIDE> work;
-        work.load_queries(op, piece);
+        WarpWork<T, KV, DIM, WIDE> work(op, piece);
         for (uint32_t tile = 0; piece.first_key + tile * PD_TILE_KEYS < piece.end_key; tile++) {
             wait_for_copies<Tiles::STAGES - 2>();
             WIDE ? __syncthreads() : __syncwarp();
             ring.fetch(op, piece, tile + Tiles::STAGES - 1, 0, UINT32_MAX), commit_copies();
-            if (work.first_line < piece.lines.n_lines) work.attend(op, piece, ring, tile);
+            if (work.first_line < piece.lines.n_lines) work.attend(piece, ring, tile);
         }
         __syncthreads();
         work.share(op, piece.lines.n_lines, (float *)memory);
@@ -272,46 +211,12 @@ __global__ void __launch_bounds__(THREADS) attend(const __grid_constant__ pd_spl
     }
 }
 
-/* The grid is merges by lines by KV heads. Its warps split the partial results between them. */
-template <typename T> __global__ void __launch_bounds__(THREADS) merge(const __grid_constant__ pd_split_kv_op op) {
-    constexpr uint32_t BATCH = 4;
-    __shared__ Floats<4> sums[THREADS];
-    __shared__ float log_weights[THREADS];
-    let_successor_start();
-    const pd_merge job = op.workers[blockIdx.x].merge;
-    const uint32_t line = blockIdx.y, kv_head = blockIdx.z, lanes = op.kv.head_dim / 4, n_teams = THREADS / lanes;
-    const bool idle = job.n_partials == 0 || line >= job.lines.n_lines;
-    if (!idle || blockIdx.x + blockIdx.y + blockIdx.z == 0) wait_for_predecessor();
-    if (idle) return;
-
-    const uint32_t team = threadIdx.x / lanes, dim = threadIdx.x % lanes * 4;
-    Blend blend;
-    for (uint32_t first = team * BATCH; team < n_teams && first < job.n_partials; first += n_teams * BATCH) {
-        Floats<4> parts[BATCH];
-        float weights[BATCH];
-#pragma unroll
-        for (uint32_t i = 0; i < BATCH; i++) {
-            size_t index = partial_index(op, job.first_partial + min(first + i, job.n_partials - 1), kv_head, line);
-            parts[i] = load<4>(op.partial_outputs + index * op.kv.head_dim + dim);
-            weights[i] = first + i < job.n_partials ? op.partial_weights[index] : -INFINITY;
-        }
-#pragma unroll
-        for (uint32_t i = 0; i < BATCH; i++) blend.add(parts[i], weights[i]);
-    }
-    sums[threadIdx.x] = blend.result(), log_weights[threadIdx.x] = blend.log_weight();
-    __syncthreads();
-    if (team != 0) return;
-    for (uint32_t other = 1; other < n_teams; other++)
-        blend.add(sums[other * lanes + threadIdx.x], log_weights[other * lanes + threadIdx.x]);
-    store((T *)op.out + head_offset(op, job.lines, line, kv_head) + dim, blend.result());
-}
-
 template <typename T, typename KV, bool WIDE> auto kernel_for(uint32_t head_dim) {
-    uint32_t dim = padded_dim(head_dim);
+    uint32_t dim = pd_padded_dim(head_dim);
     return dim == 64 ? attend<T, KV, 64, WIDE> : dim == 128 ? attend<T, KV, 128, WIDE> : attend<T, KV, 256, WIDE>;
 }
 
-template <typename T, typename KV> auto kernel_for(const pd_split_kv_op *op) {
+template <typename T, typename KV> auto kernel_for(const pd_attend_op *op) {
     return op->shape.job_lines == PD_WIDE_LINES ? kernel_for<T, KV, true>(op->kv.head_dim)
                                                 : kernel_for<T, KV, false>(op->kv.head_dim);
 }
@@ -319,20 +224,14 @@ template <typename T, typename KV> auto kernel_for(const pd_split_kv_op *op) {
 } // namespace
 
 size_t pd_split_kv_shared_bytes(const pd_kv_format *kv) {
-    size_t row_bytes = padded_dim(kv->head_dim) * pd_dtype_size(kv->type);
+    size_t row_bytes = pd_padded_dim(kv->head_dim) * pd_dtype_size(kv->type);
     return stages_for(row_bytes) * 2 * PD_TILE_KEYS * row_bytes;
 }
 
-void pd_split_kv_attend(pd_cuda *cuda, const pd_split_kv_op *op) {
+void pd_split_kv_attend(pd_cuda *cuda, const pd_attend_op *op) {
     with_type(cuda->base.activation_type, [&](auto type) {
         using T = decltype(type);
         launch(cuda, op->kv.type == PD_FP8_E4M3 ? kernel_for<T, __nv_fp8_e4m3>(op) : kernel_for<T, T>(op),
                {dim3(op->kv.n_heads, op->shape.n_workers), THREADS, pd_split_kv_shared_bytes(&op->kv)}, *op);
-    });
-}
-
-void pd_split_kv_merge(pd_cuda *cuda, const pd_split_kv_op *op, uint32_t n_merges, uint32_t n_lines) {
-    with_type(cuda->base.activation_type, [&](auto type) {
-        launch(cuda, merge<decltype(type)>, {dim3(n_merges, n_lines, op->kv.n_heads), THREADS}, *op);
     });
 }

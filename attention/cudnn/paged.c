@@ -35,7 +35,9 @@ struct pd_cudnn_attn {
 };
 
 static uint32_t table_width(const pd_cudnn_attn *attn) { return attn->common.max_keys / attn->common.page_tokens; }
-static size_t list_at(const call *c, int list) { return (size_t)list * PD_ROUND_UP(c->max_seqs + 1, ALIGNED_WORDS); }
+static size_t list_at(const call *c, int list) {
+    return (size_t)list * PD_ROUND_UP((size_t)c->max_seqs + 1, ALIGNED_WORDS);
+}
 
 static size_t table_at(const pd_cudnn_attn *attn, const call *c, uint32_t group) {
     return list_at(c, N_LISTS) + group * PD_ROUND_UP((size_t)c->max_seqs * table_width(attn), ALIGNED_WORDS);

@@ -6,7 +6,7 @@
 namespace {
 
 constexpr int VECTORS_PER_THREAD = 8; /* LOADS of each of ROWS rows */
-constexpr uint32_t MAX_LOADS = 4, MAX_THREADS = 1024;
+constexpr uint32_t MAX_LOADS = 4, GOOD_THREADS = 256, MAX_THREADS = 1024;
 
 /* In a gated product, the first half of a block's rows are gates and the second half their ups. */
 template <typename T, int LOADS>
@@ -26,10 +26,11 @@ __global__ void __launch_bounds__(MAX_THREADS)
             held[r][l] = __ldcs((const uint4 *)row + min(l * blockDim.x + threadIdx.x, n_inputs / VECTOR - 1));
     }
     if (norm.kind == PD_NORM_RMS && blockIdx.x == 0)
-        for (uint32_t at = threadIdx.x * VECTOR; at < n_inputs; at += blockDim.x * VECTOR)
-            asm volatile("prefetch.global.L2 [%0];" ::"l"(norm.weight + at));
+        for (uint32_t at = threadIdx.x * VECTOR; at < n_inputs; at += blockDim.x * VECTOR) prefetch(norm.weight + at);
     wait_for_predecessor();
 
+    const bool finishes = threadIdx.x < outputs && first_output + threadIdx.x < epilogue.n_outputs;
+    const float addend = finishes ? epilogue.addend(0, first_output + threadIdx.x) : 0;
     float sums[ROWS + 1] = {}; /* the last is of the input's squares */
 #pragma unroll
     for (int l = 0; l < LOADS; l++) {
@@ -52,7 +53,7 @@ __global__ void __launch_bounds__(MAX_THREADS)
         if (float sum = warp_sum(sums[r]); threadIdx.x % WARP == 0) partial[r][threadIdx.x / WARP] = sum;
     __syncthreads();
 
-    if (threadIdx.x >= outputs || first_output + threadIdx.x >= epilogue.n_outputs) return;
+    if (!finishes) return;
     float sum = 0, up = 0, squares = 0;
     for (uint32_t warp = 0; warp < blockDim.x / WARP; warp++) {
         sum += partial[threadIdx.x][warp];
@@ -60,17 +61,16 @@ __global__ void __launch_bounds__(MAX_THREADS)
         squares += partial[ROWS][warp];
     }
     float scale = norm.kind == PD_NORM_RMS ? rsqrtf(squares / n_inputs + norm.epsilon) : 1;
-    epilogue.template finish<1>(0, first_output + threadIdx.x, {sum * scale}, {up * scale});
+    epilogue.finish(0, first_output + threadIdx.x, sum * scale, up * scale, addend);
 }
 
 } // namespace
 
 bool pd_cuda_gemv_fits(const pd_linear_op *op) {
-    return op->n_rows == 1 && op->matrix->n_inputs <= MAX_LOADS * MAX_THREADS * VECTOR && knob("K_GEMV", 1);
+    return op->n_rows == 1 && op->matrix->n_inputs <= MAX_LOADS * MAX_THREADS * VECTOR;
 }
 
 void pd_cuda_gemv(pd_cuda *cuda, const pd_linear_op *op) {
-    const uint32_t GOOD_THREADS = knob("K_GEMV_THREADS", 256);
     const pd_matrix *matrix = op->matrix;
     uint32_t n_vectors = matrix->n_inputs / VECTOR, loads = 1;
     while (loads < MAX_LOADS && n_vectors > loads * GOOD_THREADS) loads *= 2;

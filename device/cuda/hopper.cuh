@@ -1,12 +1,37 @@
-/* Thin wrappers of Hopper's instructions: transaction barriers, tensor copies (TMA) and warpgroup products (wgmma).
- * Use them only under __CUDA_ARCH_FEAT_SM90_ALL. Shared memory is named by 32-bit addresses. */
+/* Thin wrappers of Hopper's instructions: transaction barriers, tensor copies (TMA), clusters and warpgroup products
+ * (wgmma). Call the device functions only under __CUDA_ARCH_FEAT_SM90_ALL. Shared memory is named by 32-bit addresses.
+ *
+ * Tensors have 16-bit elements and arrive in boxes whose rows are 128 swizzled bytes. */
 #pragma once
 
+#include "device/cuda/vector.cuh"
+
 #include <cuda.h>
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
-#include <stdint.h>
-#include <type_traits>
+
+constexpr uint32_t WARPGROUP = 4 * WARP, WGMMA_DEPTH = 16;
+constexpr uint32_t BOX_COLUMNS = 64, BOX_ROW_BYTES = 128, SWIZZLE_ALIGNMENT = 8 * BOX_ROW_BYTES;
+
+/* Innermost dimension first. `strides` are in bytes, for the other dimensions. */
+template <int RANK>
+CUtensorMap tensor_map(pd_cuda *cuda, const void *data, const cuuint64_t (&sizes)[RANK],
+                       const cuuint64_t (&strides)[RANK - 1], const cuuint32_t (&box)[RANK]) {
+    const cuuint32_t steps[] = {1, 1, 1, 1, 1};
+    CUtensorMap map = {};
+    CUresult result = ((decltype(&cuTensorMapEncodeTiled))cuda->encode_tensor_map)(
+        &map, CU_TENSOR_MAP_DATA_TYPE_UINT16, RANK, (void *)data, sizes, strides, box, steps,
+        CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+        CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    if (result != CUDA_SUCCESS) pd_cuda_fail(cuda, "describing a tensor", "the driver refused its map");
+    return map;
+}
+
+/* The block's dynamic shared memory, of which SWIZZLE_ALIGNMENT bytes are there to be lost to this. */
+__device__ inline uint32_t aligned_shared_memory() {
+    extern __shared__ char dynamic_memory[];
+    return PD_ROUND_UP((uint32_t)__cvta_generic_to_shared(dynamic_memory), SWIZZLE_ALIGNMENT);
+}
+
+/* ---------------------------------------------------------------- barriers */
 
 struct Barrier {
     uint64_t state;
@@ -20,7 +45,7 @@ struct Barrier {
     __device__ void expect(uint32_t bytes) {
         asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
     }
-    /* Waits for the end of phase number `phase`, counted from 0. */
+    /* Waits for the end of phase number `phase`, counted from 0. Phase -1 has ended from the start. */
     __device__ void wait(uint32_t phase) {
         for (uint32_t ended = 0; !ended;)
             asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
@@ -30,9 +55,12 @@ struct Barrier {
     }
 };
 
-/* Between initialising barriers and the block barrier that publishes them to the copy engine. */
+/* Between ordinary stores to shared memory and the barrier after which a copy or a wgmma uses them. */
+__device__ inline void fence_shared_stores() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
 __device__ inline void fence_barrier_init() {
-    asm volatile("fence.mbarrier_init.release.cluster; fence.proxy.async.shared::cta;" ::: "memory");
+    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+    fence_shared_stores();
 }
 
 /* A barrier for the cluster that does not wait for stores. */
@@ -40,65 +68,89 @@ __device__ inline void meet_cluster() {
     asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
 }
 
-__device__ inline uint64_t evict_first_policy() {
-    uint64_t policy;
-    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-    return policy;
-}
+/* ---------------------------------------------------------------- copies */
 
-__device__ inline uint64_t evict_normal_policy() {
-    uint64_t policy;
-    asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy));
-    return policy;
-}
+#define COPY_BOX(rank) "cp.async.bulk.tensor." rank ".shared::cluster.global.mbarrier::complete_tx::bytes"
 
-/* Copies the map's box at (column, row). What lies outside the tensor arrives as zeros, and counts as delivered. */
-__device__ inline void copy_box(uint32_t to, const CUtensorMap &map, uint32_t column, uint32_t row, Barrier &done,
-                                uint64_t policy) {
-    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
-                 " [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to),
-                 "l"(&map), "r"(column), "r"(row), "r"(done.address()), "l"(policy)
+/* What lies outside the tensor arrives as zeros, and counts as delivered. */
+__device__ inline void copy_box(uint32_t to, const CUtensorMap &map, uint32_t x, uint32_t y, Barrier &done) {
+    asm volatile(COPY_BOX("2d") " [%0], [%1, {%3, %4}], [%2];" ::"r"(to), "l"(&map), "r"(done.address()), "r"(x), "r"(y)
                  : "memory");
 }
 
-__device__ inline void prefetch_box(const CUtensorMap &map, uint32_t column, uint32_t row) {
-    asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(&map), "r"(column), "r"(row));
+/* From a tensor of four dimensions, of which the box spans the middle two. */
+__device__ inline void stream_box(uint32_t to, const CUtensorMap &map, uint32_t x, uint32_t w, Barrier &done) {
+    asm volatile(COPY_BOX("4d") ".L2::cache_hint [%0], [%1, {%3, 0, 0, %4}], [%2], %5;" ::"r"(to), "l"(&map),
+                 "r"(done.address()), "r"(x), "r"(w), "l"(evict_first_policy())
+                 : "memory");
 }
 
 __device__ inline void prefetch_map(const CUtensorMap &map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
 
-/* An operand whose rows are 128 swizzled bytes, so that eight of them take 1024. */
-__device__ inline uint64_t swizzled_operand(uint32_t address) {
-    constexpr uint64_t STRIDES = 1ULL << 16 | (1024ULL >> 4) << 32, SWIZZLE_128 = 1ULL << 62;
-    return (address & 0x3ffff) >> 4 | STRIDES | SWIZZLE_128;
+/* Sends four floats to a block of the cluster. `to` and `done` are named as in the sender's own memory. */
+__device__ inline void send_to_block(uint32_t rank, uint32_t to, const float *four, Barrier &done) {
+    asm volatile(
+        "{ .reg .b32 to, done; mapa.shared::cluster.u32 to, %0, %2; mapa.shared::cluster.u32 done, %1, %2;"
+        "st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [to], {%3, %4, %5, %6}, [done]; }" ::"r"(to),
+        "r"(done.address()), "r"(rank), "f"(four[0]), "f"(four[1]), "f"(four[2]), "f"(four[3])
+        : "memory");
+}
+
+/* ---------------------------------------------------------------- products */
+
+/* An operand in boxes. `box_stride` is the distance to its next BOX_COLUMNS columns, if it is used transposed. */
+__device__ inline uint64_t swizzled_operand(uint32_t address, uint32_t box_stride = 16) {
+    constexpr uint64_t OCTET_STRIDE = (uint64_t)(SWIZZLE_ALIGNMENT >> 4) << 32, SWIZZLE_128 = 1ULL << 62;
+    return ((address & 0x3ffff) >> 4 | box_stride >> 4 << 16) | OCTET_STRIDE | SWIZZLE_128;
+}
+
+__device__ inline uint64_t advanced(uint64_t operand, uint32_t bytes) { return operand + (bytes >> 4); }
+
+/* Keeps the compiler from moving uses of registers that a wgmma reads or writes across this point. */
+template <int COUNT> __device__ void pin(float (&registers)[COUNT]) {
+#pragma unroll
+    for (float &value : registers) asm volatile("" : "+f"(value)::"memory");
 }
 
 __device__ inline void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+__device__ inline void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
-template <int COUNT> __device__ void wgmma_end(float (&sums)[COUNT]) {
-    asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" ::: "memory");
-    /* The compiler must not read the sums before the wait. */
-#pragma unroll
-    for (float &sum : sums) asm volatile("" : "+f"(sum)::"memory");
+/* Waits for all but the last PENDING commits, which makes `sums` readable. */
+template <int PENDING, int COUNT> __device__ void wgmma_wait(float (&sums)[COUNT]) {
+    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+    pin(sums);
 }
 
 // clang-format off
-#define SUMS_8(d, i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3]), \
-                     "+f"(d[i + 4]), "+f"(d[i + 5]), "+f"(d[i + 6]), "+f"(d[i + 7])
+#define SUMS_8(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3]), \
+                  "+f"(d[i + 4]), "+f"(d[i + 5]), "+f"(d[i + 6]), "+f"(d[i + 7])
+#define SUMS_16(i) SUMS_8(i), SUMS_8(i + 8)
+#define SUMS_32(i) SUMS_16(i), SUMS_16(i + 16)
+#define SUMS_64(i) SUMS_32(i), SUMS_32(i + 32)
 #define NAMES_8 "%0, %1, %2, %3, %4, %5, %6, %7"
 #define NAMES_16 NAMES_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
 #define NAMES_32 NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define WGMMA_TYPED(n, type, names, operands, ...) \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " {" names "}, " operands \
-                 ", 1, 1, 1, 0, 0;" : __VA_ARGS__ : "l"(a), "l"(b))
-#define WGMMA(n, ...) \
-    { if constexpr (std::is_same_v<T, __half>) WGMMA_TYPED(n, "f16", __VA_ARGS__); else WGMMA_TYPED(n, "bf16", __VA_ARGS__); }
+#define NAMES_64 NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
+                          ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define WGMMA_OF(type, n, count, operands, ...) \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " {" NAMES_##count "}, " operands ";" \
+                 : SUMS_##count(0) : __VA_ARGS__)
+#define WGMMA(n, count, ...) \
+    if constexpr (COUNT == count && std::is_same_v<T, __half>) WGMMA_OF("f16", n, count, __VA_ARGS__); \
+    else if constexpr (COUNT == count) WGMMA_OF("bf16", n, count, __VA_ARGS__)
 
-/* d[64 x N] += a[64 x 16] * b[N x 16]^T. In warp w, lane 4g + t holds d[4j + i] = row 16w + g + 8 (i / 2), column
- * 8j + 2t + i % 2. */
-template <typename T, int N> __device__ void wgmma(float *d, uint64_t a, uint64_t b) {
-    if constexpr (N == 16) WGMMA(16, NAMES_8, "%8, %9", SUMS_8(d, 0))
-    if constexpr (N == 32) WGMMA(32, NAMES_16, "%16, %17", SUMS_8(d, 0), SUMS_8(d, 8))
-    if constexpr (N == 64) WGMMA(64, NAMES_32, "%32, %33", SUMS_8(d, 0), SUMS_8(d, 8), SUMS_8(d, 16), SUMS_8(d, 24))
+/* d[64 x N] = a[64 x 16] * b[N x 16]^T, plus d if ADD. Each warp holds 16 rows, and its lane 4g + t has in d[4j + i]
+ * row g + 8 (i / 2), column 8j + 2t + i % 2. */
+template <typename T, bool ADD = true, int COUNT> __device__ void wgmma(float (&d)[COUNT], uint64_t a, uint64_t b) {
+    WGMMA(16, 8, "%8, %9, %10, 1, 1, 0, 0", "l"(a), "l"(b), "n"((int)ADD));
+    WGMMA(32, 16, "%16, %17, %18, 1, 1, 0, 0", "l"(a), "l"(b), "n"((int)ADD));
+    WGMMA(64, 32, "%32, %33, %34, 1, 1, 0, 0", "l"(a), "l"(b), "n"((int)ADD));
+    WGMMA(128, 64, "%64, %65, %66, 1, 1, 0, 0", "l"(a), "l"(b), "n"((int)ADD));
+}
+
+/* d[64 x N] += a[64 x 16] * b[16 x N], with `a` in registers: pairs in the order of 8 of d's sums. */
+template <typename T, int COUNT> __device__ void wgmma(float (&d)[COUNT], const uint32_t *a, uint64_t b) {
+    WGMMA(64, 32, "{%32, %33, %34, %35}, %36, 1, 1, 1, 1", "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
+    WGMMA(128, 64, "{%64, %65, %66, %67}, %68, 1, 1, 1, 1", "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
 }
 // clang-format on

@@ -10,12 +10,6 @@
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
-#include <stdlib.h>
-
-static inline int knob(const char *name, int fallback) {
-    const char *v = getenv(name);
-    return v ? atoi(v) : fallback;
-}
 
 __device__ inline void let_successor_start() {
 #if __CUDA_ARCH__ >= 900
@@ -42,19 +36,15 @@ void launch(pd_cuda *cuda, void (*kernel)(Parameters...), LaunchShape shape, Arg
         pd_cuda_check(
             cuda, cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, (int)shape.shared_bytes),
             "reserving shared memory");
-    cudaLaunchAttribute attributes[3] = {};
+    cudaLaunchAttribute attributes[2] = {};
     unsigned n_attributes = 0;
-    if (cuda->may_overlap && knob("K_PDL", 1)) {
+    if (cuda->may_overlap) {
         attributes[n_attributes].id = cudaLaunchAttributeProgrammaticStreamSerialization;
         attributes[n_attributes++].val.programmaticStreamSerializationAllowed = 1;
     }
     if (shape.cluster > 1) {
         attributes[n_attributes].id = cudaLaunchAttributeClusterDimension;
         attributes[n_attributes++].val.clusterDim = {shape.cluster, 1, 1};
-    }
-    if (knob("K_CARVE", -1) >= 0) {
-        attributes[n_attributes].id = cudaLaunchAttributePreferredSharedMemoryCarveout;
-        attributes[n_attributes++].val.sharedMemCarveout = knob("K_CARVE", -1);
     }
     cudaLaunchConfig_t config = {shape.grid,           shape.block, shape.shared_bytes,
                                  pd_cuda_stream(cuda), attributes,  n_attributes};

@@ -4,6 +4,6 @@
 #include "device/cuda/state.h"
 
 /* Picks the kernels for a product by its rows: our own while reading weights is the limit, cuBLASLt beyond. */
-void pd_cuda_linear(pd_device *device, const pd_linear_op *op);
+void pd_cuda_linear(pd_device *device, const pd_linear_op *whole);
 
 #endif

@@ -39,8 +39,7 @@ template <typename T> __device__ float mean_of(const T *row, uint32_t width) {
 template <typename T, bool ADD> __global__ void norm(pd_add_norm_op op) {
     let_successor_start();
     /* The weights come from device memory: fetch them while there is nothing else to do. */
-    for_each_vector(op.width,
-                    [&](uint32_t at) { asm volatile("prefetch.global.L2 [%0];" ::"l"(op.norm.weight + at)); });
+    for_each_vector(op.width, [&](uint32_t at) { prefetch(op.norm.weight + at); });
     wait_for_predecessor();
     const T *in = (const T *)op.in + (size_t)blockIdx.x * op.width;
     T *out = (T *)op.out + (size_t)blockIdx.x * op.width;
@@ -84,7 +83,7 @@ __global__ void activate_rows(T *out, const T *product, uint32_t width, bool gat
 template <bool ADD> void launch_norm(pd_cuda *cuda, const pd_add_norm_op *op) {
     LaunchShape shape = row_blocks(op->n_rows, op->width);
     /* With many rows, smaller blocks keep more of them in flight. */
-    if (op->n_rows > 4 * cuda->n_sms) shape.block.x = PD_MIN(shape.block.x, (unsigned)knob("K_NORM", 256));
+    if (op->n_rows > 4 * cuda->n_sms) shape.block.x = PD_MIN(shape.block.x, MAX_THREADS / 2);
     with_type(cuda->base.activation_type, [&](auto type) { launch(cuda, norm<decltype(type), ADD>, shape, *op); });
 }
 

@@ -77,7 +77,9 @@ struct Logits {
     /* Its score is not finite if a logit is NaN or +infinity, or all are -infinity. */
     __device__ Best largest() const {
         Best best;
-        each([&](int32_t token, float logit) { best.offer({isnan(logit) ? INFINITY : logit, token}); });
+        each([&](int32_t token, float logit) {
+            if (!(logit <= best.score)) best = {fminf(logit, INFINITY), token}; /* which turns NaN into infinity */
+        });
         return block_best(best);
     }
 };

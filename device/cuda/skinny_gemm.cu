@@ -1,205 +1,211 @@
 /* The product for the few rows of a decode step, on Hopper. It is bound by reading weights, so it keeps memory busy
  * across kernels: a block takes half an SM, and fills its ring with weights while the kernel before it still runs.
  *
- * The weights are wgmma's tall operand and the rows its narrow one. A block is one warp that copies and a few
- * warpgroups that multiply a box of BOX_ROWS matrix rows each. The blocks of a cluster split the inputs between them,
- * and add their sums up through each other's shared memory. */
+ * The weights are wgmma's tall operand and the rows its narrow one. A block is one warp that copies and two warpgroups
+ * that multiply. A lane's sums are for matrix rows 8 apart, so a gated matrix is fetched as 8 gates, their 8 ups, and
+ * so on. The blocks of a cluster split the inputs between them, and send each part of their sums to the block that will
+ * finish it. */
 #include "device/cuda/epilogue.cuh"
 #include "device/cuda/hopper.cuh"
 #include "device/cuda/kernels.h"
 
-#include <cooperative_groups.h>
-
 namespace {
 
-constexpr uint32_t WARPGROUP = 128, MAX_WARPGROUPS = 4, MAX_STAGES = 16, MAX_CLUSTER = 8;
-constexpr uint32_t BOX_ROWS = 64, BOX_COLUMNS = 64, BOX_ROW_BYTES = 128, BOX_BYTES = BOX_ROWS * BOX_ROW_BYTES;
-constexpr uint32_t SWIZZLE_ALIGNMENT = 1024, SUM_PADDING = 4, OUTPUTS_PER_THREAD = 4;
-
-struct Shape {
-    uint32_t n_rows, n_slices; /* a slice is BOX_COLUMNS inputs */
-    uint32_t n_boxes, n_stages;
-    uint32_t n_prefetched; /* slices past the ring that go to L2 before the wait */
-    bool evict_first;
-};
+constexpr uint32_t MULTIPLIERS = 2 * WARPGROUP, THREADS = MULTIPLIERS + WARP, MAX_CLUSTER = 8, MAX_ROWS = 64;
+constexpr uint32_t TILE_ROWS = 128, OCTET = 8, TILE_BYTES = TILE_ROWS * BOX_ROW_BYTES, RING_BYTES = 108 << 10;
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
-/* One block's share of the product. N is the rows, padded. */
+/* One block's share of the product. N is the rows, padded. A slice is BOX_COLUMNS inputs. */
 template <typename T, int N> struct Block {
-    const Shape &shape;
-    const Epilogue<T> &epilogue;
-    Barrier *filled, *emptied;
-    uint32_t ring; /* a stage holds the weights' boxes, then the rows' */
+    static constexpr uint32_t STAGE_BYTES = TILE_BYTES + N * BOX_ROW_BYTES, STAGES = RING_BYTES / STAGE_BYTES;
+    /* A part is a warp's sums for an octet of rows: four to a lane. */
+    static constexpr uint32_t WARP_PARTS = N / OCTET, PARTS = WARP_PARTS * MULTIPLIERS / WARP,
+                              PART_BYTES = WARP * sizeof(float4);
+    using Sums = float[N / 2];
+
+    struct Barriers {
+        Barrier filled[STAGES], emptied[STAGES], received;
+    } & barriers;
+    uint32_t ring; /* a stage holds the weights, then the rows; at the end, the ring receives the parts */
     uint32_t first_slice, n_slices;
 
-    __device__ uint32_t stage_bytes() const { return shape.n_boxes * BOX_BYTES + N * BOX_ROW_BYTES; }
-    __device__ uint32_t box_address(uint32_t stage, uint32_t box) const {
-        return ring + stage * stage_bytes() + box * BOX_BYTES;
-    }
-    __device__ uint32_t n_outputs() const { return shape.n_boxes * BOX_ROWS >> epilogue.gated; }
     __device__ uint32_t column(uint32_t slice) const { return (first_slice + slice) * BOX_COLUMNS; }
-    __device__ uint32_t sums_stride() const { return shape.n_boxes * BOX_ROWS + SUM_PADDING; }
-
-    /* In a gated product, the first half of the boxes are gates and the second half their ups. */
-    __device__ uint32_t matrix_row(uint32_t box) const {
-        uint32_t row = box * BOX_ROWS;
-        return blockIdx.y * n_outputs() + (row < n_outputs() ? row : epilogue.n_outputs + row - n_outputs());
-    }
 
     __device__ void copy(const CUtensorMap &weights, const CUtensorMap &rows) const {
-        const uint64_t once = shape.evict_first ? evict_first_policy() : evict_normal_policy(),
-                       again = evict_normal_policy();
-        auto copy_weights = [&](uint32_t slice, uint32_t stage) {
-            filled[stage].expect(stage_bytes());
-            for (uint32_t box = 0; box < shape.n_boxes; box++)
-                copy_box(box_address(stage, box), weights, column(slice), matrix_row(box), filled[stage], once);
+        auto copy_weights = [&](uint32_t slice) {
+            Barrier &filled = barriers.filled[slice % STAGES];
+            filled.expect(STAGE_BYTES);
+            stream_box(ring + slice % STAGES * STAGE_BYTES, weights, column(slice),
+                       blockIdx.y * TILE_ROWS / (2 * OCTET), filled);
         };
-        auto copy_rows = [&](uint32_t slice, uint32_t stage) {
-            copy_box(box_address(stage, shape.n_boxes), rows, column(slice), 0, filled[stage], again);
+        auto copy_rows = [&](uint32_t slice) {
+            copy_box(ring + slice % STAGES * STAGE_BYTES + TILE_BYTES, rows, column(slice), 0,
+                     barriers.filled[slice % STAGES]);
         };
-        const uint32_t n_early = min(shape.n_stages, n_slices);
-        for (uint32_t slice = 0; slice < n_early; slice++) copy_weights(slice, slice);
+        const uint32_t n_early = min(STAGES, n_slices);
         prefetch_map(rows);
-        for (uint32_t slice = n_early; slice < min(n_early + shape.n_prefetched, n_slices); slice++)
-            for (uint32_t box = 0; box < shape.n_boxes; box++) prefetch_box(weights, column(slice), matrix_row(box));
+        for (uint32_t slice = 0; slice < n_early; slice++) copy_weights(slice);
         wait_for_predecessor();
-        for (uint32_t slice = 0; slice < n_early; slice++) copy_rows(slice, slice);
-        for (uint32_t slice = n_early, stage = 0, lap = 0; slice < n_slices; slice++) {
-            emptied[stage].wait(lap);
-            copy_weights(slice, stage);
-            copy_rows(slice, stage);
-            if (++stage == shape.n_stages) stage = 0, lap++;
+        for (uint32_t slice = 0; slice < n_early; slice++) copy_rows(slice);
+        for (uint32_t slice = n_early; slice < n_slices; slice++) {
+            barriers.emptied[slice % STAGES].wait(slice / STAGES - 1);
+            copy_weights(slice);
+            copy_rows(slice);
         }
     }
 
-    __device__ void multiply(uint32_t box, float (&sums)[N / 2]) const {
-        constexpr int WIDTH = N < 64 ? N : 64;
-        for (uint32_t slice = 0, stage = 0, lap = 0; slice < n_slices; slice++) {
-            filled[stage].wait(lap);
-            uint32_t weights = box_address(stage, box), rows = box_address(stage, shape.n_boxes);
+    __device__ void multiply(uint32_t warpgroup, Sums &sums) const {
+        for (uint32_t slice = 0; slice < n_slices; slice++) {
+            const uint32_t stage = ring + slice % STAGES * STAGE_BYTES;
+            barriers.filled[slice % STAGES].wait(slice / STAGES);
             wgmma_begin();
 #pragma unroll
-            for (uint32_t byte = 0; byte < BOX_ROW_BYTES; byte += 16 * sizeof(T))
-#pragma unroll
-                for (int row = 0; row < N; row += WIDTH)
-                    wgmma<T, WIDTH>(sums + row / 2, swizzled_operand(weights + byte),
-                                    swizzled_operand(rows + row * BOX_ROW_BYTES + byte));
-            wgmma_end(sums);
-            if (threadIdx.x % WARP == 0) emptied[stage].arrive();
-            if (++stage == shape.n_stages) stage = 0, lap++;
+            for (uint32_t byte = 0; byte < BOX_ROW_BYTES; byte += WGMMA_DEPTH * sizeof(T))
+                wgmma<T>(sums, swizzled_operand(stage + warpgroup * TILE_BYTES / 2 + byte),
+                         swizzled_operand(stage + TILE_BYTES + byte));
+            wgmma_commit();
+            wgmma_wait<0>(sums);
+            if (threadIdx.x % WARP == 0) barriers.emptied[slice % STAGES].arrive();
         }
     }
 
-    /* Lays the sums out as [row][matrix row]. */
-    __device__ void share(const float (&sums)[N / 2], float *shared) const {
-        uint32_t lane = threadIdx.x % WARP, first_output = threadIdx.x / WARP * 16 + lane / 4, first_row = lane % 4 * 2;
-#pragma unroll
-        for (int i = 0; i < N / 2; i++)
-            shared[(first_row + i / 4 * 8 + i % 2) * sums_stride() + first_output + i % 4 / 2 * 8] = sums[i];
+    /* Part p belongs to block p % cluster size, which keeps it by p / cluster size and by sender. */
+    __device__ uint32_t inbox(uint32_t part, uint32_t sender) const {
+        return ring + (part - part % gridDim.x + sender) * PART_BYTES + threadIdx.x % WARP * sizeof(float4);
     }
 
-    __device__ Floats<OUTPUTS_PER_THREAD> cluster_sum(float *shared) const {
-        Floats<OUTPUTS_PER_THREAD> total = {};
+    __device__ void expect_parts() const {
+        barriers.received.expect((PARTS + gridDim.x - 1 - blockIdx.x) / gridDim.x * gridDim.x * PART_BYTES);
+    }
+
+    __device__ void send(const Sums &sums) const {
 #pragma unroll
-        for (uint32_t rank = 0; rank < MAX_CLUSTER; rank++) {
-            if (rank >= gridDim.x) continue;
-            auto part = load<OUTPUTS_PER_THREAD>(cooperative_groups::cluster_group::map_shared_rank(shared, rank));
-            for (int i = 0; i < OUTPUTS_PER_THREAD; i++) total[i] += part[i];
+        for (uint32_t i = 0, part = threadIdx.x / WARP * WARP_PARTS; i < WARP_PARTS; i++, part++)
+            send_to_block(part % gridDim.x, inbox(part, blockIdx.x), sums + 4 * i, barriers.received);
+    }
+
+    __device__ float4 receive(uint32_t part) const {
+        float4 total = {};
+        for (uint32_t sender = 0; sender < gridDim.x; sender++) {
+            const float4 more = *(const float4 *)__cvta_shared_to_generic(inbox(part, sender));
+            total.x += more.x, total.y += more.y, total.z += more.z, total.w += more.w;
         }
         return total;
     }
 
-    __device__ void finish(float *shared) const {
-        const uint32_t per_row = n_outputs() / OUTPUTS_PER_THREAD;
-        for (uint32_t i = (threadIdx.x / WARP * gridDim.x + blockIdx.x) * WARP + threadIdx.x % WARP;
-             i < shape.n_rows * per_row; i += gridDim.x * blockDim.x) {
-            uint32_t row = i / per_row, at = i % per_row * OUTPUTS_PER_THREAD, output = blockIdx.y * n_outputs() + at;
-            if (output >= epilogue.n_outputs) continue;
-            float *sums = shared + row * sums_stride() + at;
-            Floats<OUTPUTS_PER_THREAD> sum = cluster_sum(sums), up = {};
-            if (epilogue.gated) up = cluster_sum(sums + n_outputs());
-            epilogue.finish(row, output, sum, up);
+    /* Calls visit(i, row, output) for the lane's sums of a part. Sum i + 2 is the up of a gated sum i. */
+    template <typename Visit>
+    __device__ void each_sum(const Epilogue<T> &epilogue, uint32_t n_rows, uint32_t part, Visit visit) const {
+        const uint32_t lane = threadIdx.x % WARP, first = blockIdx.y * TILE_ROWS + part / WARP_PARTS * 2 * OCTET;
+#pragma unroll
+        for (uint32_t i = 0; i < 4; i++) {
+            const uint32_t row = part % WARP_PARTS * OCTET + lane % 4 * 2 + i % 2;
+            const uint32_t output = (first >> epilogue.gated) + i / 2 * OCTET + lane / 4;
+            if (part < PARTS && row < n_rows && output < epilogue.n_outputs && !(epilogue.gated && i >= 2))
+                visit(i, row, output);
+        }
+    }
+
+    __device__ void finish(const Epilogue<T> &epilogue, uint32_t n_rows, uint32_t part, float4 total,
+                           const float (&addends)[4]) const {
+        const float sums[] = {total.x, total.y, total.z, total.w};
+        each_sum(epilogue, n_rows, part, [&](uint32_t i, uint32_t row, uint32_t output) {
+            epilogue.finish(row, output, sums[i], sums[(i + 2) % 4], addends[i]);
+        });
+    }
+
+    __device__ void load_addends(const Epilogue<T> &epilogue, uint32_t n_rows, uint32_t part,
+                                 float (&addends)[4]) const {
+        each_sum(epilogue, n_rows, part,
+                 [&](uint32_t i, uint32_t row, uint32_t output) { addends[i] = epilogue.addend(row, output); });
+    }
+
+    /* Each warp finishes up to TURNS of the block's parts. What they add to is loaded before it is needed: behind the
+     * weights, a load takes microseconds. */
+    template <uint32_t TURNS>
+    __device__ void run(const Epilogue<T> &epilogue, uint32_t n_rows, uint32_t warpgroup) const {
+        constexpr bool ALONE = TURNS == WARP_PARTS;
+        auto part_at = [&](uint32_t turn) {
+            const uint32_t warp = threadIdx.x / WARP;
+            return ALONE ? warp * WARP_PARTS + turn : (turn * MULTIPLIERS / WARP + warp) * gridDim.x + blockIdx.x;
+        };
+        Sums sums = {};
+        float addends[TURNS][4] = {};
+        wait_for_predecessor();
+#pragma unroll
+        for (uint32_t turn = 0; turn < TURNS; turn++) load_addends(epilogue, n_rows, part_at(turn), addends[turn]);
+        multiply(warpgroup, sums);
+        if constexpr (!ALONE) {
+            meet_cluster(); /* after which no ring is in use */
+            send(sums);
+            barriers.received.wait(0);
+        }
+#pragma unroll
+        for (uint32_t turn = 0; turn < TURNS && part_at(turn) < PARTS; turn++) {
+            const float *own = sums + 4 * turn;
+            finish(epilogue, n_rows, part_at(turn),
+                   ALONE ? float4{own[0], own[1], own[2], own[3]} : receive(part_at(turn)), addends[turn]);
         }
     }
 };
 
 #endif
 
-template <typename T, int N>
-__global__ void __launch_bounds__(MAX_WARPGROUPS *WARPGROUP + WARP)
-    skinny_gemm(const __grid_constant__ CUtensorMap weights, const __grid_constant__ CUtensorMap rows,
-                const __grid_constant__ Shape shape, const __grid_constant__ Epilogue<T> epilogue) {
+template <typename T, int N, bool CLUSTERED>
+__global__ void __launch_bounds__(THREADS, 2)
+    skinny_gemm(const __grid_constant__ CUtensorMap weights, const __grid_constant__ CUtensorMap rows, uint32_t n_rows,
+                uint32_t n_slices, const __grid_constant__ Epilogue<T> epilogue) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-    extern __shared__ char memory[];
-    __shared__ Barrier filled[MAX_STAGES], emptied[MAX_STAGES];
+    using Work = Block<T, N>;
+    __shared__ typename Work::Barriers barriers;
     let_successor_start();
-    if (threadIdx.x < shape.n_stages) {
-        filled[threadIdx.x].init(1);
-        emptied[threadIdx.x].init(shape.n_boxes * WARPGROUP / WARP);
+    const uint32_t first_slice = n_slices * blockIdx.x / gridDim.x, end_slice = n_slices * (blockIdx.x + 1) / gridDim.x;
+    const Work block = {barriers, aligned_shared_memory(), first_slice, end_slice - first_slice};
+    if (threadIdx.x == 0) {
+        for (uint32_t i = 0; i < Work::STAGES; i++)
+            barriers.filled[i].init(1), barriers.emptied[i].init(MULTIPLIERS / WARP);
+        barriers.received.init(1);
+        block.expect_parts();
         fence_barrier_init();
     }
     __syncthreads();
 
-    const uint32_t start = (uint32_t)__cvta_generic_to_shared(memory), ring = PD_ROUND_UP(start, SWIZZLE_ALIGNMENT);
-    const uint32_t first_slice = shape.n_slices * blockIdx.x / gridDim.x;
-    const uint32_t n_slices = shape.n_slices * (blockIdx.x + 1) / gridDim.x - first_slice;
-    const Block<T, N> block = {shape, epilogue, filled, emptied, ring, first_slice, n_slices};
-    const uint32_t box = __shfl_sync(ALL_LANES, threadIdx.x / WARPGROUP, 0);
-    float sums[N / 2] = {};
-    if (box < shape.n_boxes)
-        block.multiply(box, sums);
-    else if (threadIdx.x % WARP == 0)
-        block.copy(weights, rows);
-    __syncthreads();
-
-    float *shared = (float *)(memory + (ring - start));
-    if (box < shape.n_boxes) block.share(sums, shared);
-    wait_for_predecessor();
-    gridDim.x > 1 ? cooperative_groups::cluster_group::sync() : __syncthreads();
-    block.finish(shared);
-    /* The others may still be reading this block's sums. */
-    if (gridDim.x > 1) meet_cluster();
+    const uint32_t warpgroup = __shfl_sync(ALL_LANES, threadIdx.x / WARPGROUP, 0);
+    if (warpgroup < MULTIPLIERS / WARPGROUP)
+        return block.template run<(Work::WARP_PARTS >> CLUSTERED)>(epilogue, n_rows, warpgroup);
+    if (threadIdx.x == MULTIPLIERS) block.copy(weights, rows);
+    __syncwarp();
+    if (CLUSTERED) meet_cluster();
 #endif
 }
 
-CUtensorMap map_of(pd_cuda *cuda, const void *data, uint32_t n_rows, uint32_t n_columns, uint32_t box_rows) {
-    const cuuint64_t sizes[] = {n_columns, n_rows}, row_bytes[] = {(cuuint64_t)n_columns * 2};
-    const cuuint32_t box[] = {BOX_COLUMNS, box_rows}, steps[] = {1, 1};
-    CUtensorMap map = {};
-    CUresult result = ((decltype(&cuTensorMapEncodeTiled))cuda->encode_tensor_map)(
-        &map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, (void *)data, sizes, row_bytes, box, steps,
-        CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-        (CUtensorMapL2promotion)knob("K_PROMO", CU_TENSOR_MAP_L2_PROMOTION_L2_256B), CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-    if (result != CUDA_SUCCESS) pd_cuda_fail(cuda, "describing a matrix", "the driver refused its tensor map");
-    return map;
+/* Inputs by row of an octet by which of a pair of octets by pair. */
+CUtensorMap weights_map(pd_cuda *cuda, const pd_matrix *matrix) {
+    const uint64_t row_bytes = matrix->n_inputs * 2ULL, octet_bytes = OCTET * row_bytes;
+    return tensor_map<4>(cuda, matrix->weights, {matrix->n_inputs, OCTET, 2, matrix->n_stacked / (2 * OCTET)},
+                         {row_bytes, matrix->gated ? pd_matrix_outputs(matrix) * row_bytes : octet_bytes,
+                          matrix->gated ? octet_bytes : 2 * octet_bytes},
+                         {BOX_COLUMNS, OCTET, 2, TILE_ROWS / (2 * OCTET)});
 }
 
 template <typename T, int N> void launch_for_rows(pd_cuda *cuda, const pd_linear_op *op) {
     const pd_matrix *matrix = op->matrix;
-    Shape shape = {op->n_rows, PD_DIV_UP(matrix->n_inputs, BOX_COLUMNS), (uint32_t)knob("K_BOXES", 2)};
-    const uint32_t stage_bytes = shape.n_boxes * BOX_BYTES + N * BOX_ROW_BYTES;
-    shape.n_stages = PD_MIN(knob("K_RING", 108) * 1024 / stage_bytes, MAX_STAGES);
-    shape.n_prefetched = knob("K_PREFETCH", 0);
-    shape.evict_first = knob("K_EVICT", 1);
-    const uint32_t n_tiles = PD_DIV_UP(pd_matrix_outputs(matrix), shape.n_boxes * BOX_ROWS >> matrix->gated);
-    uint32_t cluster = 1;
-    while (cluster < MAX_CLUSTER && n_tiles * cluster * 2 <= (uint32_t)knob("K_BLOCKS", 200) &&
-           cluster * 4 <= shape.n_slices)
-        cluster *= 2;
-    const size_t sums_bytes = N * (shape.n_boxes * BOX_ROWS + SUM_PADDING) * sizeof(float);
-    LaunchShape blocks = {dim3(cluster, n_tiles), shape.n_boxes * WARPGROUP + WARP,
-                          PD_MAX((size_t)shape.n_stages * stage_bytes, sums_bytes) + SWIZZLE_ALIGNMENT, cluster};
-    launch(cuda, skinny_gemm<T, N>, blocks,
-           map_of(cuda, matrix->weights, matrix->n_stacked, matrix->n_inputs, BOX_ROWS),
-           map_of(cuda, op->in, op->n_rows, matrix->n_inputs, N), shape, Epilogue<T>(*op));
+    const uint32_t n_tiles = PD_DIV_UP(matrix->n_stacked, TILE_ROWS),
+                   n_slices = PD_DIV_UP(matrix->n_inputs, BOX_COLUMNS);
+    /* Enough to keep every SM reading, with room left for the next kernel to start. */
+    const uint32_t n_blocks = cuda->n_sms * 3 / 2;
+    const uint32_t cluster = PD_MAX(PD_MIN(PD_MIN(n_blocks / n_tiles, n_slices / 2), MAX_CLUSTER), 1);
+    launch(cuda, cluster > 1 ? skinny_gemm<T, N, true> : skinny_gemm<T, N, false>,
+           {dim3(cluster, n_tiles), THREADS, RING_BYTES + SWIZZLE_ALIGNMENT, cluster}, weights_map(cuda, matrix),
+           tensor_map<2>(cuda, op->in, {matrix->n_inputs, op->n_rows}, {matrix->n_inputs * 2ULL}, {BOX_COLUMNS, N}),
+           op->n_rows, n_slices, Epilogue<T>(*op));
 }
 
 } // namespace
 
 bool pd_cuda_skinny_gemm_fits(const pd_cuda *cuda, const pd_linear_op *op) {
-    return cuda->hopper && op->n_rows <= (uint32_t)knob("K_SKINNY", 128) &&
-           pd_matrix_outputs(op->matrix) % OUTPUTS_PER_THREAD == 0;
+    return cuda->hopper && op->n_rows <= MAX_ROWS && op->matrix->n_stacked % (2 * OCTET) == 0;
 }
 
 void pd_cuda_skinny_gemm(pd_cuda *cuda, const pd_linear_op *op) {
@@ -209,9 +215,7 @@ void pd_cuda_skinny_gemm(pd_cuda *cuda, const pd_linear_op *op) {
             launch_for_rows<T, 16>(cuda, op);
         else if (op->n_rows <= 32)
             launch_for_rows<T, 32>(cuda, op);
-        else if (op->n_rows <= 64)
-            launch_for_rows<T, 64>(cuda, op);
         else
-            launch_for_rows<T, 128>(cuda, op);
+            launch_for_rows<T, MAX_ROWS>(cuda, op);
     });
 }

@@ -100,6 +100,21 @@ __device__ inline float block_sum(float value) {
     return warp_sum(lane < blockDim.x / WARP ? sums[lane] : 0);
 }
 
+/* For data that is read once. Streamed without it, weights and keys push activations and even code out of L2. */
+__device__ inline uint64_t evict_first_policy() {
+    uint64_t policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    return policy;
+}
+
+__device__ inline uint64_t evict_normal_policy() {
+    uint64_t policy;
+    asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy));
+    return policy;
+}
+
+__device__ inline void prefetch(const void *address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
 __device__ inline float times_sigmoid(float x, float of) { return __fdividef(x, 1 + __expf(-of)); }
 
 __device__ inline float activate(pd_activation activation, float x) {

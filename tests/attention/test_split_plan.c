@@ -1,4 +1,4 @@
-/* The host's half of the split-KV kernel, which CI can check without a GPU. */
+/* The host's half of our own GPU kernels, which CI can check without a GPU. */
 #include "attention/split_plan.h"
 #include "base/math.h"
 #include "tests/support/check.h"
@@ -33,7 +33,7 @@ static const pd_piece *next_piece(walk *w) {
 static void plan(fixture *f) {
     size_t capacity = pd_split_plan_max_words(&f->shape, MAX_SEQS, MAX_SEQS * MAX_QUERIES, MAX_KEYS);
     f->plan = (pd_plan_words){check_alloc(capacity, sizeof(uint32_t)), 0, capacity};
-    f->n_merges = pd_split_plan(&f->shape, f->seqs, f->n_seqs, FIRST_ROW, f->workers, &f->plan);
+    f->n_merges = pd_split_plan(&f->shape, (pd_seq_run){f->seqs, f->n_seqs, FIRST_ROW}, f->workers, &f->plan);
 }
 
 static void randomise(fixture *f, pd_rng *rng) {
@@ -98,4 +98,20 @@ TEST(one_long_context_among_short_ones_is_shared_out) {
     uint32_t keys[10] = {0};
     for (const pd_piece *piece; (piece = next_piece(&w));) keys[w.worker] += piece->end_key - piece->first_key;
     for (int i = 0; i < 10; i++) CHECK(keys[i] <= 6 * PD_TILE_KEYS);
+}
+
+TEST(unsplit_jobs_go_to_the_idlest_worker) {
+    fixture *f = check_alloc(1, sizeof *f);
+    uint32_t words[256];
+    f->seqs[0] = (pd_attn_seq){5, 5, {f->pages[0]}};
+    f->seqs[1] = (pd_attn_seq){40, 1030, {f->pages[1]}};
+    f->plan = (pd_plan_words){words, 0, PD_COUNT(words)};
+    f->shape = (pd_split_shape){2, 128, 4, PAGE, 0, 0};
+    CHECK_EQ(pd_count_jobs(&f->shape, (pd_seq_run){f->seqs, 2, 0}), 3);
+    pd_unsplit_plan(&f->shape, (pd_seq_run){f->seqs, 2, FIRST_ROW}, f->workers, &f->plan);
+    const pd_piece wanted[] = {{{FIRST_ROW + 5, 128, 32}, 990, 0, 1030, 1, -1},
+                               {{FIRST_ROW + 5, 0, 128}, 990, 0, 1022, 1, -1},
+                               {{FIRST_ROW, 0, 20}, 0, 0, 5, 0, -1}};
+    CHECK(f->workers[0].n_pieces == 1 && memcmp(words + f->workers[0].pieces, wanted, sizeof *wanted) == 0);
+    CHECK(f->workers[1].n_pieces == 2 && memcmp(words + f->workers[1].pieces, wanted + 1, 2 * sizeof *wanted) == 0);
 }
