@@ -106,7 +106,7 @@ static double replay_seconds(pd_device *device, pd_graph *graph, uint32_t n_repl
 }
 
 static double call_seconds(bench *b, uint32_t n_pages) {
-    const size_t layer_bytes = n_pages * b->page_bytes, n_layers = PD_MAX(CYCLE_BYTES / (2 * layer_bytes), 2);
+    const size_t layer_bytes = n_pages * b->page_bytes, n_layers = PD_MAX(CYCLE_BYTES / PD_MAX(2 * layer_bytes, 1), 2);
     const size_t n_calls = PD_ROUND_UP(MIN_CALLS, n_layers);
     pd_graph *graph;
     pd_attn_run(b->attn, 0, &(pd_kv_layer){b->keys, b->values, 1, 1}, b->q, b->out);

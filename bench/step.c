@@ -83,7 +83,7 @@ int main(int argc, char **argv) {
         options.max_seqs = PD_MAX(options.max_seqs, s->n_seqs);
         options.max_step_tokens = PD_MAX(options.max_step_tokens, s->n_seqs * s->n_queries);
         options.max_seq_tokens = PD_MAX(options.max_seq_tokens, s->n_keys);
-        options.pool_tokens = PD_MAX(options.pool_tokens, (uint64_t)s->n_seqs * PD_ROUND_UP(s->n_keys, PAGE));
+        options.pool_tokens = PD_MAX(options.pool_tokens, s->n_seqs * PD_ROUND_UP((uint64_t)s->n_keys, PAGE));
     }
     if (!valid) return bench_usage("bench_step FOLDER SEQS:QUERIES:KEYS[:TOP_P]...");
 
