@@ -209,6 +209,7 @@ static void resolve_target(pd_bench_flags *flags, pd_bench_flag_text *text) {
              needs_brackets ? "]" : "", flags->port ? flags->port : 8000);
     target->url = flags->base_url ? flags->base_url : flags->host || flags->port ? text->url : flags->server.url;
     target->api_key = flags->server.api_key;
+    target->ca_file = flags->server.ca_file;
     target->timeout_ms = pd_server_choice_timeout_ms(&flags->server);
     if (!target->path && flags->backend && strcmp(flags->backend, "openai-chat") == 0)
         target->path = "/v1/chat/completions";

@@ -4,9 +4,11 @@
 
 const pd_flag pd_server_choice_flags[] = {
     {"url", PD_FIELD(pd_server_choice, url), .value_name = "URL", .preset = "http://127.0.0.1:8000",
-     .variable = "PAGED_URL", .help = "http://HOST:PORT, grpc://HOST:PORT or unix:PATH"},
+     .variable = "PAGED_URL", .help = "http://HOST:PORT, grpc://HOST:PORT or unix:PATH; https:// or grpcs:// for TLS"},
     {"api-key", PD_FIELD(pd_server_choice, api_key), .value_name = "KEY", .variable = "PAGED_API_KEY",
      .help = "the key, if the server asks for one"},
+    {"ca-file", PD_FIELD(pd_server_choice, ca_file), .value_name = "FILE",
+     .help = "for TLS, trust these PEM certificates in place of the system's"},
     {"timeout", PD_FIELD(pd_server_choice, timeout_seconds), .value_name = "SECONDS", .max = 1e7,
      .help = "give up on a request after this long"},
     {0},
@@ -36,6 +38,11 @@ uint64_t pd_server_choice_timeout_ms(const pd_server_choice *server) {
 pd_status pd_server_choice_connect(const pd_server_choice *server, pd_client **client, pd_error *err) {
     *client = pd_client_new(server->url, server->api_key);
     if (!*client) return pd_fail(err, PD_NO_MEMORY, "out of memory or file descriptors");
+    if (pd_client_set_ca_file(*client, server->ca_file) != PD_CLIENT_OK) {
+        pd_client_free(*client);
+        *client = NULL;
+        return pd_fail_no_memory(err);
+    }
     pd_client_set_timeout(*client, pd_server_choice_timeout_ms(server));
     return PD_OK;
 }

@@ -7,7 +7,7 @@
 #include "client/paged_client.h"
 
 typedef struct {
-    const char *url, *api_key;
+    const char *url, *api_key, *ca_file;
     double timeout_seconds;
 } pd_server_choice;
 

@@ -20,6 +20,8 @@ static const pd_flag listening[] = {
     {"host", FIELD(host), .help = "the address to listen on", .value_name = "HOST", .preset = "127.0.0.1"},
     {"port", FIELD(port), .help = "for gRPC and HTTP alike; 0 picks a free one", .preset = "8000", .max = 65535},
     {"uds", FIELD(uds), .help = "listen on this Unix socket instead", .value_name = "PATH"},
+    {"ssl-certfile", FIELD(ssl_certfile), .help = "speak TLS, with this PEM certificate chain", .value_name = "FILE"},
+    {"ssl-keyfile", FIELD(ssl_keyfile), .help = "its private key, if that is in another file", .value_name = "FILE"},
     {"api-key", FIELD(api_keys), .help = "a key that clients must send; each has its own share and prefix cache",
      .value_name = "KEY", .variable = "PAGED_API_KEY"},
     {"allowed-origins", FIELD(allowed_origins), .help = "an origin that browsers may call from, or *",
@@ -135,8 +137,6 @@ static const pd_flag refused[] = {
     {"speculative-config", FIELD(speculative_config), .help = "speculative decoding"},
     {"deterministic", FIELD(deterministic), .help = "results that do not depend on the batch"},
     {"attention-only", FIELD(attention_only), .help = "attention as a service"},
-    {"ssl-certfile", FIELD(ssl_file), .help = "TLS", .value_name = "FILE"},
-    {"ssl-keyfile", FIELD(ssl_file), .help = "TLS", .value_name = "FILE"},
     {0},
 };
 
@@ -165,7 +165,7 @@ pd_status pd_serve_check_options(const pd_serve_options *options, pd_error *err)
         {options->speculative_config != NULL, "--speculative-config is not supported"},
         {options->deterministic, "--deterministic is not supported"},
         {options->attention_only, "--attention-only is not supported"},
-        {options->ssl_file != NULL, "--ssl-certfile and --ssl-keyfile are not supported: end TLS in a proxy"},
+        {options->ssl_keyfile && !options->ssl_certfile, "--ssl-keyfile needs --ssl-certfile"},
         {options->tensor_parallel_size > 1, "--tensor-parallel-size above 1 is not supported: a daemon drives one GPU"},
         {options->pipeline_parallel_size > 1, "--pipeline-parallel-size above 1 is not supported"},
         {options->data_parallel_size > 1, "--data-parallel-size above 1 is not supported: run a daemon per GPU"},
@@ -218,6 +218,8 @@ pd_server_config pd_serve_server_config(const pd_serve_options *options) {
     config.host = options->host;
     config.port = (uint16_t)options->port;
     config.uds_path = options->uds;
+    config.tls_chain_file = options->ssl_certfile;
+    config.tls_key_file = options->ssl_keyfile ? options->ssl_keyfile : options->ssl_certfile;
     config.api_keys = options->api_keys.items;
     config.n_api_keys = options->api_keys.count;
     config.allowed_origins = options->allowed_origins.items;

@@ -9,7 +9,7 @@
 
 /* A number that is zero, or not `given`, leaves its layer's default in place. */
 typedef struct {
-    const char *host, *uds;
+    const char *host, *uds, *ssl_certfile, *ssl_keyfile;
     uint32_t port;
     pd_text_list api_keys, allowed_origins;
     uint32_t log_level;
@@ -35,7 +35,7 @@ typedef struct {
     bool ignored_switch, chunked_prefill, deterministic, attention_only;
     double ignored_number;
     uint32_t tensor_parallel_size, pipeline_parallel_size, data_parallel_size;
-    const char *quantization, *speculative_config, *ssl_file;
+    const char *quantization, *speculative_config;
 } pd_serve_options;
 
 extern const pd_flag pd_serve_operands[];

@@ -34,8 +34,8 @@ static pd_status fetch_pages(const pd_server_choice *server, page pages[N_PAGES]
     uv_loop_t loop;
     if (uv_loop_init(&loop) != 0) return pd_fail(err, PD_IO, "cannot start an event loop");
     pd_channel *channel = NULL;
-    pd_status status =
-        pd_channel_new(&loop, &endpoint, &(pd_channel_options){.api_key = server->api_key}, &channel, err);
+    pd_status status = pd_channel_new(
+        &loop, &endpoint, &(pd_channel_options){.api_key = server->api_key, .ca_file = server->ca_file}, &channel, err);
     uint64_t timeout_ms = server->timeout_seconds > 0 ? pd_server_choice_timeout_ms(server) : DEFAULT_TIMEOUT_MS;
     for (size_t i = 0; i < N_PAGES && status == PD_OK; i++) {
         pd_http_call_options call = {.path = paths[i], .timeout_ms = timeout_ms};

@@ -11,7 +11,7 @@
 struct pd_client {
     uv_loop_t loop;
     uv_async_t cancel;
-    char *url, *api_key;
+    char *url, *api_key, *ca_file;
     uint64_t timeout_ms;
     pd_channel *channel; /* NULL until the first call */
 
@@ -59,7 +59,23 @@ void pd_client_free(pd_client *client) {
     pd_buf_free(&client->model_text);
     free(client->url);
     free(client->api_key);
+    free(client->ca_file);
     free(client);
+}
+
+static void disconnect(pd_client *client) {
+    pd_channel_close(client->channel);
+    client->channel = NULL;
+}
+
+pd_client_code pd_client_set_ca_file(pd_client *client, const char *path) {
+    client->error = (pd_error){0};
+    char *copy = path ? strdup(path) : NULL;
+    if (path && !copy) return (pd_client_code)pd_grpc_code_of(pd_fail_no_memory(&client->error));
+    free(client->ca_file);
+    client->ca_file = copy;
+    disconnect(client);
+    return PD_CLIENT_OK;
 }
 
 void pd_client_set_timeout(pd_client *client, uint64_t timeout_ms) { client->timeout_ms = timeout_ms; }
@@ -71,10 +87,7 @@ static void on_end(void *context, const pd_error *result) {
     client->call = NULL;
     if (client->error.status == PD_OK) client->error = *result;
     /* The server may have moved: look its name up again next time. */
-    if (result->status == PD_UNAVAILABLE) {
-        pd_channel_close(client->channel);
-        client->channel = NULL;
-    }
+    if (result->status == PD_UNAVAILABLE) disconnect(client);
 }
 
 static pd_status run_call(pd_client *client, pd_grpc_call_options options, void (*on_data)(void *, pd_str)) {
@@ -83,7 +96,8 @@ static pd_status run_call(pd_client *client, pd_grpc_call_options options, void 
     if (!client->channel) {
         pd_endpoint endpoint;
         PD_TRY(pd_endpoint_resolve(client->url, &endpoint, &client->error));
-        PD_TRY(pd_channel_new(&client->loop, &endpoint, &(pd_channel_options){.api_key = client->api_key},
+        PD_TRY(pd_channel_new(&client->loop, &endpoint,
+                              &(pd_channel_options){.api_key = client->api_key, .ca_file = client->ca_file},
                               &client->channel, &client->error));
     }
     options.timeout_ms = client->timeout_ms;

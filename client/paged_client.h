@@ -33,12 +33,16 @@ typedef enum {
 
 typedef struct pd_client pd_client;
 
-/* `url` is HOST:PORT, grpc://HOST:PORT, http://HOST:PORT or unix:PATH, and `api_key` may be NULL. The first call
- * connects, and a later one reconnects if it has to; a bad URL is that call's error. NULL if resources ran out. */
+/* `url` is HOST:PORT, grpc://HOST:PORT, http://HOST:PORT or unix:PATH or, for TLS, starts with grpcs:// or https://.
+ * `api_key` may be NULL. The first call connects, and a later one reconnects if it has to; a bad URL is that call's
+ * error. NULL if resources ran out. */
 PD_CLIENT_API pd_client *pd_client_new(const char *url, const char *api_key);
 /* NULL is allowed. */
 PD_CLIENT_API void pd_client_free(pd_client *client);
 
+/* For TLS, trusts only the authorities in this PEM file; NULL, the default, means the system's. The next call reads it
+ * and connects anew. The server's certificate and name are always verified. */
+PD_CLIENT_API pd_client_code pd_client_set_ca_file(pd_client *client, const char *path);
 /* The deadline of each later call, counted from its start. 0, the default, means none. */
 PD_CLIENT_API void pd_client_set_timeout(pd_client *client, uint64_t timeout_ms);
 /* Makes the call in progress, if there is one, return PD_CLIENT_CANCELLED; the server stops its work. Safe from any

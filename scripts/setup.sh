@@ -9,7 +9,7 @@ export PIP_ROOT_USER_ACTION=ignore
 build_packages=(
     gcc:cc libc6-dev cmake:cmake ninja-build:ninja protobuf-compiler nanopb ca-certificates
     libcurl4-openssl-dev libedit-dev libjansson-dev libjemalloc-dev libnanopb-dev libnghttp2-dev libpcre2-dev
-    libsodium-dev libutf8proc-dev libuv1-dev libxxhash-dev
+    libsodium-dev libssl-dev libutf8proc-dev libuv1-dev libxxhash-dev
 )
 test_packages=(curl:curl openssl:openssl)
 # Another version of clang-format would lay the code out differently.

@@ -78,6 +78,8 @@ static pd_status catch_signals(pd_server *server, pd_error *err) {
 static pd_status open_doors(pd_server *server, pd_error *err) {
     const pd_server_config *config = &server->config;
     PD_TRY(pd_auth_init(&server->front.auth, config->api_keys, config->n_api_keys, err));
+    if (config->tls_chain_file)
+        PD_TRY(pd_tls_server_context(config->tls_chain_file, config->tls_key_file, &server->net.tls, err));
     PD_TRY(catch_signals(server, err));
     if (config->uds_path) return pd_net_listen_unix(&server->net, config->uds_path, err);
     PD_TRY(pd_net_listen_tcp(&server->net, config->host, config->port, err));
@@ -121,6 +123,7 @@ void pd_server_free(pd_server *server) {
     uv_walk(&server->loop, close_handle, NULL);
     uv_run(&server->loop, UV_RUN_DEFAULT);
     uv_loop_close(&server->loop);
+    pd_tls_context_free(server->net.tls);
     pd_auth_free(&server->front.auth);
     free(server);
 }

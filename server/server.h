@@ -14,9 +14,10 @@ typedef struct pd_server pd_server;
 
 /* What it points to is borrowed until pd_server_free. */
 typedef struct {
-    const char *host;     /* a name, or an IPv4 or IPv6 address */
-    uint16_t port;        /* 0 picks one */
-    const char *uds_path; /* if not NULL, listen there instead */
+    const char *host;                          /* a name, or an IPv4 or IPv6 address */
+    uint16_t port;                             /* 0 picks one */
+    const char *uds_path;                      /* if not NULL, listen there instead */
+    const char *tls_chain_file, *tls_key_file; /* PEM; both NULL for no TLS */
 
     const char *const *api_keys; /* none: no key is asked for */
     size_t n_api_keys;

@@ -92,7 +92,8 @@ static pd_status connect_target(pd_target *target, pd_error *err) {
         PD_TRY(read_http_options(target, err));
     else if (options->path || options->extra_body)
         return pd_fail(err, PD_INVALID, "an endpoint or an extra body needs an http:// URL");
-    PD_TRY(pd_channel_new(&target->loop, &endpoint, &(pd_channel_options){.api_key = options->api_key},
+    PD_TRY(pd_channel_new(&target->loop, &endpoint,
+                          &(pd_channel_options){.api_key = options->api_key, .ca_file = options->ca_file},
                           &target->channel, err));
     PD_TRY(describe_when_ready(target, err));
     if (target->model.failed) return pd_fail_no_memory(err);

@@ -6,7 +6,7 @@
 #include "client/paged_client.h"
 
 typedef struct {
-    const char *url, *api_key;
+    const char *url, *api_key, *ca_file;
     const char *model;      /* NULL: the first that the server lists */
     const char *path;       /* HTTP only; NULL means /v1/completions. One that ends in chat/completions is a chat */
     const char *extra_body; /* HTTP only; a JSON object whose members join or replace those of each request */

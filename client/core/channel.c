@@ -11,6 +11,9 @@ pd_status pd_channel_new(uv_loop_t *loop, const pd_endpoint *endpoint, const pd_
     for (const char *at = key; *at; at++)
         if ((unsigned char)*at < ' ' || *at == 0x7f)
             return pd_fail(err, PD_INVALID, "the API key has a control character");
+    /* Whoever names an authority expects it to be asked. */
+    if (options->ca_file && !endpoint->tls_host[0])
+        return pd_fail(err, PD_INVALID, "a CA file needs an https:// or grpcs:// URL");
     pd_channel *channel = calloc(1, sizeof *channel);
     if (!channel) return pd_fail_no_memory(err);
     channel->loop = loop;
@@ -18,12 +21,13 @@ pd_status pd_channel_new(uv_loop_t *loop, const pd_endpoint *endpoint, const pd_
     channel->max_calls_per_connection =
         options->max_calls_per_connection ? options->max_calls_per_connection : DEFAULT_CALLS_PER_CONNECTION;
     if (*key) pd_buf_printf(&channel->authorization, "Bearer %s", key);
-    if (channel->authorization.failed) {
+    pd_status status = channel->authorization.failed ? pd_fail_no_memory(err) : PD_OK;
+    if (status == PD_OK && endpoint->tls_host[0]) status = pd_tls_client_context(options->ca_file, &channel->tls, err);
+    if (status == PD_OK)
+        *out = channel;
+    else
         pd_channel_close(channel);
-        return pd_fail_no_memory(err);
-    }
-    *out = channel;
-    return PD_OK;
+    return status;
 }
 
 static void close_links(struct pd_link_list *list) {
@@ -35,6 +39,7 @@ void pd_channel_close(pd_channel *channel) {
     close_links(&channel->grpc_links);
     close_links(&channel->busy_http_links);
     close_links(&channel->idle_http_links);
+    pd_tls_context_free(channel->tls);
     pd_buf_free(&channel->authorization);
     free(channel);
 }

@@ -18,6 +18,7 @@ typedef struct pd_call pd_call;
 
 typedef struct {
     const char *api_key;               /* sent as a bearer token; may be NULL */
+    const char *ca_file;               /* for TLS: the only authorities to trust; NULL for the system's */
     uint32_t max_calls_per_connection; /* for gRPC; 0 means 100. The server's own limit holds too */
 } pd_channel_options;
 

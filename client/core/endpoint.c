@@ -46,7 +46,7 @@ static bool is_port(const char *text) {
     return !text[strspn(text, "0123456789")] && port >= 1 && port <= 65535;
 }
 
-static pd_status use_host(pd_endpoint *endpoint, pd_error *err) {
+static pd_status use_host(pd_endpoint *endpoint, bool is_tls, pd_error *err) {
     char copy[PD_ENDPOINT_MAX_TEXT];
     memcpy(copy, endpoint->authority, sizeof copy);
     bool bracketed = copy[0] == '[';
@@ -54,10 +54,11 @@ static pd_status use_host(pd_endpoint *endpoint, pd_error *err) {
     const char *port = end + (bracketed && *end);
     if (end == host || (bracketed && !*end) || strchr(host, '@'))
         return pd_fail(err, PD_INVALID, "the URL must name a host, as in http://127.0.0.1:8000");
-    if (!*port && endpoint->is_http) port = ":80";
+    if (!*port && (is_tls || endpoint->is_http)) port = is_tls ? ":443" : ":80";
     if (!skip(&port, ":") || !is_port(port))
         return pd_fail(err, PD_INVALID, "the URL needs a port from 1 to 65535 after its host");
     *end = '\0';
+    if (is_tls) snprintf(endpoint->tls_host, sizeof endpoint->tls_host, "%s", host);
     return look_up(host, port, endpoint, err);
 }
 
@@ -72,10 +73,10 @@ pd_status pd_endpoint_resolve(const char *url, pd_endpoint *endpoint, pd_error *
     *endpoint = (pd_endpoint){0};
     endpoint->is_http = skip(&url, "http+unix:");
     if (endpoint->is_http || skip(&url, "unix:")) return use_unix_socket(url, endpoint, err);
-    if (skip(&url, "https://") || skip(&url, "grpcs://")) return pd_fail(err, PD_UNSUPPORTED, "TLS is not supported");
-    endpoint->is_http = skip(&url, "http://");
-    if (!endpoint->is_http && !skip(&url, "grpc://") && strstr(url, "://"))
-        return pd_fail(err, PD_INVALID, "the URL must start with http://, grpc:// or unix:");
+    bool is_https = skip(&url, "https://"), is_tls = is_https || skip(&url, "grpcs://");
+    endpoint->is_http = is_https || (!is_tls && skip(&url, "http://"));
+    if (!is_tls && !endpoint->is_http && !skip(&url, "grpc://") && strstr(url, "://"))
+        return pd_fail(err, PD_INVALID, "the URL must start with http://, https://, grpc://, grpcs:// or unix:");
     if (strlen(url) >= PD_ENDPOINT_MAX_TEXT) return pd_fail(err, PD_INVALID, "the URL is too long");
     for (const char *at = url; *at; at++)
         if ((unsigned char)*at <= ' ') return pd_fail(err, PD_INVALID, "the URL has a space or a control character");
@@ -84,5 +85,5 @@ pd_status pd_endpoint_resolve(const char *url, pd_endpoint *endpoint, pd_error *
     memcpy(endpoint->authority, url, authority_length);
     memcpy(endpoint->name, url, authority_length);
     set_prefix(endpoint, url + authority_length);
-    return use_host(endpoint, err);
+    return use_host(endpoint, is_tls, err);
 }

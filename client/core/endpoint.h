@@ -3,7 +3,8 @@
  *   grpc://HOST:PORT   HOST:PORT   unix:PATH
  *   http://HOST[:PORT][/PREFIX]    http+unix:PATH
  *
- * An IPv6 address goes in brackets. A prefix's final "/v1" is dropped, so that an OpenAI base URL works as it is. */
+ * grpcs:// and https:// are the same over TLS. An IPv6 address goes in brackets. A prefix's final "/v1" is dropped, so
+ * that an OpenAI base URL works as it is. */
 #ifndef PD_CLIENT_CORE_ENDPOINT_H
 #define PD_CLIENT_CORE_ENDPOINT_H
 
@@ -22,6 +23,7 @@ typedef struct {
 
 typedef struct {
     bool is_http;                         /* what the URL asks for; a channel carries both kinds of call regardless */
+    char tls_host[PD_ENDPOINT_MAX_TEXT];  /* what the certificate must name; empty without TLS */
     char name[PD_ENDPOINT_MAX_TEXT];      /* for messages */
     char authority[PD_ENDPOINT_MAX_TEXT]; /* for the Host header */
     char prefix[PD_ENDPOINT_MAX_TEXT];    /* goes before the path of every HTTP call */

@@ -191,7 +191,7 @@ static bool start_session(grpc_link *link) {
 }
 
 static grpc_link *link_with_room(pd_channel *channel, pd_error *err) {
-    static const pd_link_protocol protocol = {on_bytes, on_closed, release};
+    static const pd_link_protocol protocol = {on_bytes, on_closed, release, "h2"};
     pd_link *base = NULL;
     LIST_FOREACH(base, &channel->grpc_links, peers) {
         grpc_link *link = (grpc_link *)base;
@@ -219,7 +219,7 @@ static pd_status submit(pd_channel *channel, grpc_call *call, const pd_grpc_call
 
     nghttp2_nv headers[9] = {
         header(":method", "POST"),
-        header(":scheme", "http"),
+        header(":scheme", channel->tls ? "https" : "http"),
         header(":path", options->path),
         header(":authority", channel->endpoint.authority),
         header("content-type", PD_GRPC_CONTENT_TYPE),

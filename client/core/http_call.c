@@ -104,7 +104,7 @@ static int on_message_complete(llhttp_t *parser) {
     link->events = (pd_event_reader){0};
     if (!link->base.channel) return 0;
     /* After an early refusal, the rest of the request would be taken for the start of the next. */
-    if (!llhttp_should_keep_alive(parser) || link->base.output.size) {
+    if (!llhttp_should_keep_alive(parser) || pd_link_has_unsent(&link->base)) {
         pd_link_close(&link->base, PD_CANCELLED, "done");
         return 0;
     }
@@ -140,7 +140,7 @@ static void on_closed(pd_link *base, const pd_error *cause) {
 static void release(pd_link *base) { pd_event_reader_free(&((http_link *)base)->events); }
 
 static http_link *find_link(pd_channel *channel, bool may_reuse, pd_error *err) {
-    static const pd_link_protocol protocol = {on_bytes, on_closed, release};
+    static const pd_link_protocol protocol = {on_bytes, on_closed, release, "http/1.1"};
     static const llhttp_settings_t settings = {.on_body = on_body, .on_message_complete = on_message_complete};
     pd_link *idle = may_reuse ? LIST_FIRST(&channel->idle_http_links) : NULL;
     if (idle) {

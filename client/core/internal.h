@@ -6,6 +6,7 @@
 #define PD_CLIENT_CORE_INTERNAL_H
 
 #include "client/core/channel.h"
+#include "proto/tls.h"
 
 #include <sys/queue.h>
 
@@ -18,6 +19,7 @@ LIST_HEAD(pd_link_list, pd_link);
 struct pd_channel {
     uv_loop_t *loop;
     pd_endpoint endpoint;
+    pd_tls_context *tls;  /* NULL without TLS */
     pd_buf authorization; /* the header's value, or empty */
     uint32_t max_calls_per_connection;
     struct pd_link_list grpc_links, idle_http_links, busy_http_links;
@@ -45,6 +47,7 @@ typedef struct {
     void (*on_closed)(pd_link *link, const pd_error *cause);
     /* Frees the protocol's state, but not the struct. */
     void (*release)(pd_link *link);
+    const char *alpn_name;
 } pd_link_protocol;
 
 /* A connection. A protocol's connection struct starts with this. */
@@ -58,12 +61,15 @@ struct pd_link {
     enum { PD_LINK_CONNECTING, PD_LINK_REDIALLING, PD_LINK_OPEN } state;
     bool ended_cleanly; /* by the server, with no reset */
     pd_buf output;      /* append, then flush */
+    pd_tls *tls;
+    pd_buf encrypted; /* takes the place of `output` on the way to the socket */
     size_t sent;
 };
 
 /* Starts connecting a zeroed struct of `size` bytes and puts it in `list`. NULL on failure. */
 pd_link *pd_link_open(pd_channel *channel, struct pd_link_list *list, const pd_link_protocol *protocol, size_t size,
                       pd_error *err);
+static inline bool pd_link_has_unsent(const pd_link *link) { return link->output.size || link->encrypted.size; }
 /* May close the link. */
 void pd_link_flush(pd_link *link);
 void pd_link_close(pd_link *link, pd_status status, const char *format, ...) PD_PRINTF(3, 4);

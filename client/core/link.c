@@ -57,6 +57,7 @@ static void after_socket_closed(uv_handle_t *poll) {
     }
     link->protocol->release(link);
     pd_buf_free(&link->output);
+    pd_buf_free(&link->encrypted);
     free(link);
 }
 
@@ -74,15 +75,19 @@ void pd_link_close(pd_link *link, pd_status status, const char *format, ...) {
     va_end(args);
     LIST_REMOVE(link, peers);
     link->channel = NULL;
+    pd_tls_free(link->tls); /* now, since the channel and its context may go before the link does */
+    link->tls = NULL;
     if (link->state != PD_LINK_REDIALLING) close_socket(link);
     link->protocol->on_closed(link, &cause);
 }
 
 void pd_link_flush(pd_link *link) {
-    if (link->output.failed) pd_link_close(link, PD_NO_MEMORY, "out of memory");
+    pd_buf *wire = link->tls ? &link->encrypted : &link->output;
+    if (link->tls) pd_tls_write(link->tls, &link->output);
+    if (link->output.failed || wire->failed) pd_link_close(link, PD_NO_MEMORY, "out of memory");
     if (!link->channel || link->state != PD_LINK_OPEN) return;
-    while (link->sent < link->output.size) {
-        ssize_t sent = send(link->fd, link->output.data + link->sent, link->output.size - link->sent, MSG_NOSIGNAL);
+    while (link->sent < wire->size) {
+        ssize_t sent = send(link->fd, wire->data + link->sent, wire->size - link->sent, MSG_NOSIGNAL);
         if (sent < 0 && errno == EINTR) continue;
         if (sent < 0 && errno == EAGAIN) {
             watch(link, UV_READABLE | UV_WRITABLE);
@@ -91,17 +96,27 @@ void pd_link_flush(pd_link *link) {
         if (sent < 0) break; /* reading reports it, after any refusal that the server sent first */
         link->sent += (size_t)sent;
     }
-    pd_buf_free(&link->output);
+    pd_buf_free(wire);
     link->sent = 0;
     watch(link, UV_READABLE);
+}
+
+static void start_talking(pd_link *link) {
+    const pd_channel *channel = link->channel;
+    link->state = PD_LINK_OPEN;
+    if (channel->tls) {
+        link->tls =
+            pd_tls_connect(channel->tls, channel->endpoint.tls_host, link->protocol->alpn_name, &link->encrypted);
+        if (!link->tls) pd_link_close(link, PD_UNAVAILABLE, "cannot start TLS with %s", channel->endpoint.name);
+    }
+    pd_link_flush(link);
 }
 
 static void finish_connecting(pd_link *link) {
     int cause = 0;
     if (getsockopt(link->fd, SOL_SOCKET, SO_ERROR, &cause, &(socklen_t){sizeof cause}) != 0) cause = errno;
     if (!cause) {
-        link->state = PD_LINK_OPEN;
-        pd_link_flush(link);
+        start_talking(link);
     } else if (link->next_address < link->channel->endpoint.n_addresses) {
         link->state = PD_LINK_REDIALLING;
         close_socket(link);
@@ -110,16 +125,40 @@ static void finish_connecting(pd_link *link) {
     }
 }
 
+static void on_end_of_input(pd_link *link, bool cleanly) {
+    link->ended_cleanly = cleanly;
+    pd_link_close(link, PD_UNAVAILABLE, "%s closed the connection", link->channel->endpoint.name);
+}
+
+static void decrypt(pd_link *link, pd_str bytes) {
+    char buffer[PD_TLS_RECORD_BYTES];
+    pd_str text;
+    pd_error error;
+    pd_status status;
+    while ((status = pd_tls_read(link->tls, &bytes, buffer, &text, &error)) == PD_OK && text.size) {
+        link->protocol->on_bytes(link, text);
+        if (!link->channel) return;
+    }
+    pd_link_flush(link); /* the handshake's next step, what waited for its end, or an alert */
+    if (!link->channel || status == PD_OK) return;
+    if (status == PD_CANCELLED)
+        on_end_of_input(link, true);
+    else
+        pd_link_close(link, status, "TLS with %s failed: %s", link->channel->endpoint.name, error.message);
+}
+
 /* Returns whether there may be more to read. */
 static bool receive(pd_link *link) {
     char bytes[1 << 16];
     ssize_t size = recv(link->fd, bytes, sizeof bytes, 0);
     if (size < 0 && (errno == EAGAIN || errno == EINTR)) return false;
-    const char *name = link->channel->endpoint.name;
-    link->ended_cleanly = size == 0;
-    if (size > 0) link->protocol->on_bytes(link, (pd_str){bytes, (size_t)size});
-    if (size == 0) pd_link_close(link, PD_UNAVAILABLE, "%s closed the connection", name);
-    if (size < 0) pd_link_close(link, PD_UNAVAILABLE, "lost the connection to %s: %s", name, strerror(errno));
+    if (size < 0)
+        pd_link_close(link, PD_UNAVAILABLE, "lost the connection to %s: %s", link->channel->endpoint.name,
+                      strerror(errno));
+    else if (size == 0)
+        on_end_of_input(link, !link->tls); /* anyone on the path can forge it, so TLS has its own */
+    else
+        (link->tls ? decrypt : link->protocol->on_bytes)(link, (pd_str){bytes, (size_t)size});
     return link->channel != NULL;
 }
 

@@ -215,8 +215,9 @@ static bool upgrade(http1 *self) {
     pd_str encoded = pd_exchange_header(exchange, "http2-settings");
     uint8_t decoded[MAX_SETTINGS_BYTES];
     size_t size;
-    if (!self->parser.upgrade || !self->keep_alive || is_http_1_0(self) || exchange->reply != PD_REPLY_NONE ||
-        !pd_header_is(pd_exchange_header(exchange, "upgrade"), "h2c") || !encoded.data ||
+    if (!self->parser.upgrade || self->conn->tls || !self->keep_alive || is_http_1_0(self) ||
+        exchange->reply != PD_REPLY_NONE || !pd_header_is(pd_exchange_header(exchange, "upgrade"), "h2c") ||
+        !encoded.data ||
         sodium_base642bin(decoded, sizeof decoded, encoded.data, encoded.size, "=", &size, NULL,
                           sodium_base64_VARIANT_URLSAFE_NO_PADDING) != 0 ||
         !pd_http2_open(self->front, self->conn, exchange, (pd_str){(char *)decoded, size}))

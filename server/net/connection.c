@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 
+#include <ctype.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
 
@@ -13,6 +14,7 @@ enum {
     KEEPALIVE_DELAY_S = 60,
     /* Left to itself the kernel takes megabytes for a client that has stopped reading, and the engine would go on. */
     MAX_KERNEL_UNSENT = 64 << 10,
+    MAX_UNREAD_TLS_ANSWERS = 256 << 10, /* in bytes; a handshake takes a few thousand */
 };
 
 void pd_socket_init(pd_socket *socket, uv_loop_t *loop, uv_handle_type type, void *data) {
@@ -56,7 +58,9 @@ static void on_closed(uv_handle_t *handle) {
     LIST_REMOVE(conn, link);
     conn->net->n_conns--;
     conn->net->n_surplus -= conn->surplus;
+    pd_tls_free(conn->tls);
     pd_buf_free(&conn->out);
+    pd_buf_free(&conn->encrypted);
     pd_buf_free(&conn->sending);
     free(conn);
 }
@@ -81,17 +85,58 @@ static void lend_read_buffer(uv_handle_t *handle, size_t suggested_size, uv_buf_
     *buffer = uv_buf_init(conn->net->read_buffer, PD_NET_READ_SIZE);
 }
 
+/* A client that only shut down its sending side looks the same as one that left. It gets what is ready. */
+static void on_end_of_input(pd_conn *conn) {
+    conn->peer_closed = true;
+    pd_conn_finish(conn);
+}
+
+/* No TLS record starts with a letter. Someone who forgot the "s" of "https" is told so in words. */
+static void refuse_plain_text(pd_conn *conn) {
+    pd_tls_close(conn->tls);
+    pd_buf_puts(&conn->encrypted, "HTTP/1.1 400 Bad Request\r\nconnection: close\r\ncontent-type: text/plain\r\n\r\n"
+                                  "this port speaks TLS: use https:// or grpcs://\n");
+    pd_conn_finish(conn);
+}
+
+static void decrypt(pd_conn *conn, pd_str bytes) {
+    char buffer[PD_TLS_RECORD_BYTES];
+    pd_str text;
+    pd_error error;
+    pd_status status;
+    while ((status = pd_tls_read(conn->tls, &bytes, buffer, &text, &error)) == PD_OK && text.size) {
+        conn->protocol->receive(conn->self, text);
+        if (conn->state != PD_CONN_OPEN) return;
+    }
+    if (status == PD_CANCELLED) {
+        on_end_of_input(conn);
+    } else if (status != PD_OK) {
+        pd_log_debug("dropping a client, for TLS has failed: %s", error.message);
+        pd_conn_finish(conn);
+    } else if (conn->encrypted.size > MAX_UNREAD_TLS_ANSWERS) {
+        pd_conn_close(conn);
+    }
+}
+
+static void receive(pd_conn *conn, pd_str bytes) {
+    mark_urgent(conn);
+    if (!conn->tls)
+        conn->protocol->receive(conn->self, bytes);
+    else if (!conn->has_spoken && isupper((uint8_t)bytes.data[0]))
+        refuse_plain_text(conn);
+    else
+        decrypt(conn, bytes);
+    conn->has_spoken = true;
+}
+
 static void on_read(uv_stream_t *stream, ssize_t size, const uv_buf_t *buffer) {
     pd_conn *conn = stream->data;
     if (size == UV_EOF && conn->state != PD_CONN_LINGERING) {
-        /* A client that only shut down its sending side looks the same as one that left. It gets what is ready. */
-        conn->peer_closed = true;
-        pd_conn_finish(conn);
+        on_end_of_input(conn);
     } else if (size < 0) {
         pd_conn_close(conn);
     } else if (size > 0 && conn->state == PD_CONN_OPEN) {
-        mark_urgent(conn);
-        conn->protocol->receive(conn->self, (pd_str){buffer->base, (size_t)size});
+        receive(conn, (pd_str){buffer->base, (size_t)size});
     } else if (size > 0 && conn->state == PD_CONN_LINGERING) {
         conn->last_progress_ms = pd_conn_now_ms(conn);
     }
@@ -107,7 +152,7 @@ void pd_conn_set_reading(pd_conn *conn, bool reading) {
 }
 
 size_t pd_conn_backlog(const pd_conn *conn) {
-    return conn->out.size + uv_stream_get_write_queue_size(&conn->socket.stream);
+    return conn->out.size + conn->encrypted.size + uv_stream_get_write_queue_size(&conn->socket.stream);
 }
 
 static void on_written(uv_write_t *write, int status) {
@@ -120,17 +165,19 @@ static void on_written(uv_write_t *write, int status) {
 }
 
 void pd_conn_send(pd_conn *conn) {
-    if (conn->out.failed) pd_conn_close(conn);
-    if (!conn->out.size || conn->sending.size || conn->state >= PD_CONN_LINGERING) return;
-    uv_buf_t bytes = {.base = conn->out.data, .len = conn->out.size};
+    pd_buf *wire = conn->tls ? &conn->encrypted : &conn->out;
+    if (conn->tls && !conn->sending.size) pd_tls_write(conn->tls, &conn->out);
+    if (conn->out.failed || wire->failed) pd_conn_close(conn);
+    if (!wire->size || conn->sending.size || conn->state >= PD_CONN_LINGERING) return;
+    uv_buf_t bytes = {.base = wire->data, .len = wire->size};
     int result = uv_try_write(&conn->socket.stream, &bytes, 1);
     size_t taken = result > 0 ? (size_t)result : 0;
     if (taken == bytes.len) {
-        pd_buf_free(&conn->out);
+        pd_buf_free(wire);
         return;
     }
-    conn->sending = conn->out;
-    conn->out = (pd_buf){0};
+    conn->sending = *wire;
+    *wire = (pd_buf){0};
     bytes = (uv_buf_t){.base = bytes.base + taken, .len = bytes.len - taken};
     conn->unsent_seen = bytes.len;
     conn->last_progress_ms = pd_conn_now_ms(conn);
@@ -150,10 +197,18 @@ static void linger(pd_conn *conn) {
     conn->linger_end_ms = conn->last_progress_ms + pd_ms_of(conn->net->limits->header_timeout_s);
 }
 
+static bool has_sent_all(const pd_conn *conn) {
+    return conn->state == PD_CONN_FINISHING && !conn->dirty && !conn->sending.size;
+}
+
 void pd_conn_flush(pd_conn *conn) {
     mark_clean(conn);
     conn->protocol->flush(conn->self);
-    if (conn->state == PD_CONN_FINISHING && !conn->dirty && !conn->sending.size) linger(conn);
+    if (conn->tls && has_sent_all(conn)) {
+        pd_tls_close(conn->tls);
+        pd_conn_send(conn);
+    }
+    if (has_sent_all(conn)) linger(conn);
 }
 
 static bool has_stalled(pd_conn *conn, uint64_t now_ms) {
@@ -164,9 +219,14 @@ static bool has_stalled(pd_conn *conn, uint64_t now_ms) {
     return now_ms - conn->last_progress_ms > pd_ms_of(conn->net->limits->stall_timeout_s);
 }
 
+static bool is_handshake_overdue(const pd_conn *conn, uint64_t now_ms) {
+    return conn->tls && conn->state == PD_CONN_OPEN && !pd_tls_is_open(conn->tls) &&
+           now_ms - conn->opened_ms > pd_ms_of(conn->net->limits->header_timeout_s);
+}
+
 void pd_conn_tick(pd_conn *conn, uint64_t now_ms) {
     if (conn->state == PD_CONN_CLOSED) return;
-    if (conn->surplus && now_ms - conn->opened_ms > SURPLUS_LIFE_MS) {
+    if ((conn->surplus && now_ms - conn->opened_ms > SURPLUS_LIFE_MS) || is_handshake_overdue(conn, now_ms)) {
         pd_conn_close(conn);
     } else if (conn->state == PD_CONN_LINGERING) {
         uint64_t silence_ms = conn->net->stopping ? STOPPING_LINGER_SILENCE_MS : LINGER_SILENCE_MS;
@@ -200,7 +260,8 @@ void pd_net_accept(pd_listener *listener) {
     net->n_surplus += conn->surplus;
     pd_socket_init(&conn->socket, net->loop, listener->socket.handle.type, conn);
     if (uv_accept(&listener->socket.stream, &conn->socket.stream) != 0 ||
-        (conn->surplus && net->n_surplus > MAX_SURPLUS) || !net->on_open(net->context, conn)) {
+        (conn->surplus && net->n_surplus > MAX_SURPLUS) ||
+        (net->tls && !(conn->tls = pd_tls_accept(net->tls, &conn->encrypted))) || !net->on_open(net->context, conn)) {
         pd_conn_close(conn);
         return;
     }

@@ -7,6 +7,7 @@
 #define PD_SERVER_NET_NET_H
 
 #include "base/buffer.h"
+#include "proto/tls.h"
 #include "server/limits.h"
 
 #include <sys/queue.h>
@@ -55,8 +56,10 @@ struct pd_conn {
     pd_socket socket;
     LIST_ENTRY(pd_conn) link;
     TAILQ_ENTRY(pd_conn) dirty_link;
-    bool dirty, reading, peer_closed;
+    bool dirty, reading, peer_closed, has_spoken;
     uv_write_t write;
+    pd_tls *tls;        /* NULL without TLS */
+    pd_buf encrypted;   /* takes the place of `out` on the way to the socket */
     pd_buf sending;     /* what the socket did not take at once */
     size_t unsent_seen; /* of that, at the last tick */
     uint64_t opened_ms, last_progress_ms, linger_end_ms;
@@ -76,6 +79,7 @@ struct pd_net {
     /* Sets the protocol of a new connection, or returns false. */
     bool (*on_open)(void *context, pd_conn *conn);
     void *context;
+    pd_tls_context *tls; /* borrowed; set it before listening, for TLS on every connection */
 
     pd_listener listeners[PD_NET_MAX_LISTENERS];
     size_t n_listeners;

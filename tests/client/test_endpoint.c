@@ -15,6 +15,8 @@ TEST(urls_are_taken_apart) {
         {"http://127.0.0.1", "127.0.0.1", "", true, AF_INET, 80},
         {"http://127.0.0.1:83/v1/", "127.0.0.1:83", "", true, AF_INET, 83},
         {"http://127.0.0.1:84/team/v1", "127.0.0.1:84", "/team", true, AF_INET, 84},
+        {"https://127.0.0.1/v1", "127.0.0.1", "", true, AF_INET, 443},
+        {"grpcs://[::1]:85", "[::1]:85", "", false, AF_INET6, 85},
         {"unix:///tmp/a b", "/tmp/a b", "", false, AF_UNIX, 0},
         {"http+unix:here", "here", "", true, AF_UNIX, 0},
     };
@@ -42,5 +44,4 @@ TEST(bad_urls_are_refused_before_any_look_up) {
         check_context("%s", urls[i]);
         CHECK_EQ(pd_endpoint_resolve(urls[i], &endpoint, NULL), PD_INVALID);
     }
-    CHECK_EQ(pd_endpoint_resolve("https://127.0.0.1", &endpoint, NULL), PD_UNSUPPORTED);
 }

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import signal
+import ssl
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -77,6 +78,10 @@ class Daemon:
         self._build_dir = build_dir
         self._log_path = log_path
         self._stopped = False
+        words = [str(argument) for argument in arguments]
+        # The tests' certificates sign themselves.
+        self._certificate = Path(words[words.index("--ssl-certfile") + 1]) if "--ssl-certfile" in words else None
+        self.tls = ssl.create_default_context(cafile=self._certificate) if self._certificate else None
         command = [str(part) for part in (build_dir / "bin/paged", "serve", "--port", 0, *arguments)]
         with log_path.open("wb") as log:
             self.process = subprocess.Popen(
@@ -87,7 +92,7 @@ class Daemon:
             self.host = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}.get(listening[1], listening[1])
             self.port = int(listening[2])
             self.address = f"{self.host}:{self.port}"
-            self.url = f"http://{self.address}"
+            self.url = f"{'https' if self.tls else 'http'}://{self.address}"
             wait_until(self._is_ready, "/health", START_SECONDS)
         except BaseException:
             self.kill()
@@ -126,6 +131,8 @@ class Daemon:
 
     def request(self, method: str, path: str, body: bytes | None, headers: Mapping[str, str] | None) -> Response:
         connection = http.client.HTTPConnection(self.address, timeout=300)
+        if self.tls:
+            connection = http.client.HTTPSConnection(self.address, timeout=300, context=self.tls)
         try:
             connection.request(method, path, body, dict(headers or {}))
             response = connection.getresponse()
@@ -158,6 +165,9 @@ class Daemon:
     @functools.cached_property
     def channel(self) -> grpc.Channel:
         options = [("grpc.enable_http_proxy", 0), ("grpc.max_receive_message_length", -1)]
+        if self._certificate:
+            credentials = grpc.ssl_channel_credentials(self._certificate.read_bytes())
+            return grpc.secure_channel(self.address, credentials, options)
         return grpc.insecure_channel(self.address, options)
 
     def stub(self, service: str) -> SimpleNamespace:

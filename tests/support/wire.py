@@ -68,6 +68,8 @@ class Connection:
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.socket.settimeout(60)
         self.socket.connect((daemon.host, daemon.port))
+        if daemon.tls:
+            self.socket = daemon.tls.wrap_socket(self.socket, server_hostname=daemon.host, suppress_ragged_eofs=False)
         self.input = self.socket.makefile("rb")
 
     def __enter__(self) -> Any:
