@@ -57,7 +57,7 @@ static pd_status ask(chat *c, pd_str question, pd_error *err) {
     request.n_messages = c->n_messages;
     pd_buf answer = {0};
     pd_status status =
-        pd_reply_stream(c->client, &request, &(pd_reply_options){PD_REPLY_SAFE_TEXT, true, &answer}, err);
+        pd_reply_stream(c->client, &request, &(pd_reply_options){PD_DISPLAY_SAFE_TEXT, true, &answer}, err);
     if (answer.failed) status = pd_fail_no_memory(err);
     bool has_answer = status == PD_OK || (status == PD_CANCELLED && answer.size);
     if (has_answer && remember(c, "assistant", pd_buf_str(&answer), err) != PD_OK) status = err->status;

@@ -42,11 +42,11 @@ static pd_status parse_token_ids(const char *text, pd_buf *ids, pd_error *err) {
 static pd_status generate(const options *opts, const char *prompt, const pd_buf *ids, pd_error *err) {
     pd_client_request request = pd_sampling_choice_request(&opts->sampling);
     pd_client_message message = {"user", prompt};
-    pd_reply_options reply = {isatty(STDOUT_FILENO) ? PD_REPLY_SAFE_TEXT : PD_REPLY_EXACT_TEXT, opts->stats, NULL};
+    pd_reply_options reply = {isatty(STDOUT_FILENO) ? PD_DISPLAY_SAFE_TEXT : PD_DISPLAY_EXACT_TEXT, opts->stats, NULL};
     if (opts->token_ids) {
         request.prompt_token_ids = (const uint32_t *)ids->data;
         request.n_prompt_token_ids = ids->size / sizeof(uint32_t);
-        reply.format = PD_REPLY_TOKEN_IDS;
+        reply.display = PD_DISPLAY_TOKEN_IDS;
     } else if (opts->chat) {
         request.messages = &message;
         request.n_messages = 1;

@@ -34,7 +34,7 @@ static void show_text(reply *r, const pd_client_delta *delta) {
     if (delta->reasoning_size) show_reasoning(r, (pd_str){delta->reasoning, delta->reasoning_size});
     if (!delta->text_size) return;
     end_reasoning(r);
-    if (r->options->format == PD_REPLY_EXACT_TEXT) {
+    if (r->options->display == PD_DISPLAY_EXACT_TEXT) {
         fwrite(delta->text, 1, delta->text_size, stdout);
         return;
     }
@@ -62,7 +62,7 @@ static bool on_delta(void *context, const pd_client_delta *delta) {
     r->hit_limit = r->hit_limit || strcmp(delta->finish_reason, "length") == 0;
 
     if (r->options->answer) pd_buf_append(r->options->answer, delta->text, delta->text_size);
-    if (r->options->format == PD_REPLY_TOKEN_IDS)
+    if (r->options->display == PD_DISPLAY_TOKEN_IDS)
         show_token_ids(r, delta);
     else
         show_text(r, delta);

@@ -6,13 +6,13 @@
 #include "client/paged_client.h"
 
 typedef enum {
-    PD_REPLY_SAFE_TEXT, /* as cli/terminal.h prints it, and ending in a line feed */
-    PD_REPLY_EXACT_TEXT,
-    PD_REPLY_TOKEN_IDS,
-} pd_reply_format;
+    PD_DISPLAY_SAFE_TEXT, /* as cli/terminal.h prints it, and ending in a line feed */
+    PD_DISPLAY_EXACT_TEXT,
+    PD_DISPLAY_TOKEN_IDS,
+} pd_reply_display;
 
 typedef struct {
-    pd_reply_format format;
+    pd_reply_display display;
     bool show_figures;
     pd_buf *answer; /* optional: gets a copy of the answer */
 } pd_reply_options;
