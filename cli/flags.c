@@ -42,9 +42,17 @@ static pd_status parse_whole(const char *text, int64_t *value, pd_error *err) {
     char *end = NULL;
     errno = 0;
     *value = strtoll(text, &end, 10);
+    bool has_digits = end != text, overflows = errno == ERANGE;
+    int64_t numerator = 0, denominator = 1;
+    if (*end == '.' && !strchr(text, '-'))
+        for (end++; isdigit((unsigned char)*end) && denominator < factors[2]; end++, denominator *= 10)
+            numerator = numerator * 10 + (*end - '0');
     const char *suffix = *end ? strchr(suffixes, *end) : NULL;
-    if (end == text || end[suffix ? 1 : 0]) return pd_fail(err, PD_INVALID, "must be a whole number");
-    if (errno == ERANGE || (suffix && __builtin_mul_overflow(*value, factors[suffix - suffixes], value)))
+    int64_t factor = suffix ? factors[suffix - suffixes] : 1;
+    if (!has_digits || end[suffix ? 1 : 0] || numerator * factor % denominator)
+        return pd_fail(err, PD_INVALID, "must be a whole number");
+    if (overflows || __builtin_mul_overflow(*value, factor, value) ||
+        __builtin_add_overflow(*value, numerator * factor / denominator, value))
         return pd_fail(err, PD_INVALID, "must fit in 64 bits");
     return PD_OK;
 }
@@ -96,6 +104,10 @@ static pd_status append_text(pd_text_list *list, const char *text, pd_error *err
 
 static pd_status store(target to, const char *text, bool check, pd_error *err) {
     uint32_t position = 0;
+    if (to.flag->zero_words && find_choice(to.flag->zero_words, text, &position, NULL) == PD_OK) {
+        *(uint32_t *)to.field = 0;
+        return PD_OK;
+    }
     if (to.flag->choices) PD_TRY(find_choice(to.flag->choices, text, &position, err));
     if (to.flag->choices && to.flag->type == PD_FIELD_U32) {
         *(uint32_t *)to.field = position;

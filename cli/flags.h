@@ -13,7 +13,8 @@
  *   };
  *
  * Users write `--flag value` or `--flag=value`, with dashes or underscores, and `--no-flag` to turn a switch off. The
- * last value wins. Whole numbers take the suffixes k, m, g (powers of 1000) and K, M, G (powers of 1024). */
+ * last value wins. Whole numbers take the suffixes k, m, g (powers of 1000) and K, M, G (powers of 1024), and
+ * before a suffix a fraction: 25.6k. */
 #ifndef PD_CLI_FLAGS_H
 #define PD_CLI_FLAGS_H
 
@@ -77,6 +78,7 @@ typedef struct {
     const char *value_name; /* for --help; by default N, X or TEXT */
     const char *preset;     /* the default, as a user would type it ("true" for a switch); without one, zero or NULL */
     const char *choices;    /* "auto|cpu|cuda": a text field gets the word, a uint32_t or enum field its position */
+    const char *zero_words; /* "auto|-1": other ways to leave a uint32_t field at zero */
     double min, max;        /* inclusive bounds of a number; a max of 0 means none. Presets are not checked */
     const char *alias;      /* a second name; one of a single letter or two takes a single dash too */
     const char *variable;   /* an environment variable that overrides the preset */

@@ -41,11 +41,11 @@ static void print_flag(FILE *out, const pd_flag *flag) {
     int column = fprintf(out, "  ");
     if (flag->alias) column += fprintf(out, "%s%s, ", strlen(flag->alias) <= 2 ? "-" : "--", flag->alias);
     column += fprintf(out, "--%s%s", starts_on ? "[no-]" : "", flag->name);
-    if (!is_switch) column += fprintf(out, " %s", value_name(flag));
+    if (!is_switch) column += fprintf(out, " %s%s", value_name(flag), flag->takes_several ? "..." : "");
 
     pd_buf text = {0};
     pd_buf_puts(&text, flag->help ? flag->help : "");
-    if (flag->type == PD_FIELD_TEXT_LIST) pd_buf_puts(&text, " (repeatable)");
+    if (flag->type == PD_FIELD_TEXT_LIST && !flag->takes_several) pd_buf_puts(&text, " (repeatable)");
     if (flag->preset && (!is_switch || starts_on))
         pd_buf_printf(&text, " (default: %s)", is_switch ? "on" : flag->preset);
     if (flag->variable) pd_buf_printf(&text, " [$%s]", flag->variable);

@@ -37,7 +37,7 @@ int main(int argc, char **argv) {
         return PD_EXIT_USAGE;
     }
     const char *first = argv[1];
-    if (strcmp(first, "--version") == 0) {
+    if (strcmp(first, "--version") == 0 || strcmp(first, "-v") == 0) {
         puts("paged " PD_VERSION);
         return PD_EXIT_OK;
     }

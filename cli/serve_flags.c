@@ -22,8 +22,9 @@ static const pd_flag listening[] = {
     {"uds", FIELD(uds), .help = "listen on this Unix socket instead", .value_name = "PATH"},
     {"ssl-certfile", FIELD(ssl_certfile), .help = "speak TLS, with this PEM certificate chain", .value_name = "FILE"},
     {"ssl-keyfile", FIELD(ssl_keyfile), .help = "its private key, if that is in another file", .value_name = "FILE"},
-    {"api-key", FIELD(api_keys), .help = "a key that clients must send; each has its own share and prefix cache",
-     .value_name = "KEY", .variable = "PAGED_API_KEY"},
+    {"api-key", FIELD(api_keys),
+     .help = "keys, of which a client must send one; each has its own share and prefix cache", .value_name = "KEY",
+     .takes_several = true, .variable = "PAGED_API_KEY"},
     {"allowed-origins", FIELD(allowed_origins), .help = "an origin that browsers may call from, or *",
      .value_name = "ORIGIN"},
     {"log-level", FIELD(log_level), .help = "the least severe lines to log", .choices = "debug|info|warning|error",
@@ -35,18 +36,23 @@ static const pd_flag model[] = {
     {"model", FIELD(model_flag), .help = "another way to give MODEL", .value_name = "MODEL"},
     {"revision", FIELD(revision), .help = "a branch, tag or commit on the hub", .value_name = "REVISION"},
     {"download-dir", FIELD(download_dir), .help = "in place of the Hugging Face cache", .value_name = "DIR"},
-    {"served-model-name", FIELD(served_names), .help = "the name that clients use, if not MODEL", .value_name = "NAME"},
-    {"max-model-len", FIELD(loading.max_seq_tokens), .min = 1, .max = PD_MAX_POSITIONS,
-     .help = "tokens in a prompt and its reply; by default the model's context, or what the pool holds"},
+    {"served-model-name", FIELD(served_names), .value_name = "NAME", .takes_several = true,
+     .help = "the names that clients use, if not MODEL; replies carry the first"},
+    {"max-model-len", FIELD(loading.max_seq_tokens), .min = 1, .max = PD_MAX_POSITIONS, .zero_words = "auto|-1",
+     .help = "tokens in a prompt and its reply; by default, or with auto, the model's context, or what the pool holds"},
     {"load-format", FIELD(load_format), .help = "dummy makes random weights from config.json alone",
      .choices = "auto|safetensors|dummy", .preset = "auto"},
     {"seed", FIELD(loading.dummy_seed), .help = "of the dummy weights", .preset = "0"},
     {"generation-config", FIELD(generation_config), .choices = "auto|vllm", .preset = "auto",
      .help = "auto takes sampling defaults from generation_config.json, vllm leaves them neutral"},
+    {"override-generation-config", FIELD(sampling_defaults), .value_name = "JSON",
+     .help = "other sampling defaults, such as '{\"temperature\": 0.6}'"},
     {"tokenizer", FIELD(tokenizer), .help = "another model, to take the tokenizer and chat template from",
      .value_name = "MODEL"},
     {"skip-tokenizer-init", FIELD(skip_tokenizer), .help = "take and give only token ids"},
     {"chat-template", FIELD(chat_template), .help = "in place of the model's", .value_name = "FILE"},
+    {"default-chat-template-kwargs", FIELD(template_defaults), .value_name = "JSON",
+     .help = "variables for the chat template, unless a request sets them"},
     {"tool-call-parser", FIELD(tool_call_parser), .value_name = "NAME",
      .help = "hermes, llama3_json or none; by default inferred from the template"},
     {"reasoning-parser", FIELD(reasoning_parser), .value_name = "NAME",
@@ -126,7 +132,20 @@ static const pd_flag accepted[] = {
     {"enable-chunked-prefill", FIELD(chunked_prefill), .help = "always on", .preset = "true"},
     {"async-scheduling", FIELD(ignored_switch), .help = "always on"},
     {"enable-prompt-tokens-details", FIELD(ignored_switch), .help = "always on"},
+    {"enable-request-id-headers", FIELD(ignored_switch), .help = "always on"},
+    {"enable-tokenizer-info-endpoint", FIELD(ignored_switch), .help = "always on"},
+    {"scheduling-policy", FIELD(ignored_text), .help = "a request's priority always counts",
+     .choices = "fcfs|priority"},
+    {"max-logprobs", FIELD(ignored_number), .help = "only 20", .value_name = "N", .min = PD_MAX_TOP_LOGPROBS,
+     .max = PD_MAX_TOP_LOGPROBS},
+    {"tokenizer-mode", FIELD(ignored_text), .help = "tokenizer.json is read", .choices = "auto|hf"},
+    {"runner", FIELD(ignored_text), .help = "models only generate", .choices = "auto|generate", .alias = "task"},
+    {"language-model-only", FIELD(ignored_switch), .help = "always on"},
+    {"distributed-executor-backend", FIELD(ignored_text), .help = "a daemon is one process", .choices = "uni|mp"},
+    {"disable-custom-all-reduce", FIELD(ignored_switch), .help = "a daemon drives one GPU"},
     {"disable-log-requests", FIELD(ignored_switch), .help = "prompts are never logged"},
+    {"disable-uvicorn-access-log", FIELD(ignored_switch), .help = "there is no access log"},
+    {"uvicorn-log-level", FIELD(ignored_text), .help = "see --log-level", .value_name = "LEVEL"},
     {"disable-log-stats", FIELD(ignored_switch), .help = "statistics are only in /metrics"},
     {"swap-space", FIELD(ignored_number), .help = "preempted requests are recomputed"},
     {0},
@@ -137,6 +156,8 @@ static const pd_flag refused[] = {
     {"speculative-config", FIELD(speculative_config), .help = "speculative decoding"},
     {"deterministic", FIELD(deterministic), .help = "results that do not depend on the batch"},
     {"attention-only", FIELD(attention_only), .help = "attention as a service"},
+    {"enable-lora", FIELD(lora), .help = "LoRA adapters"},
+    {"enable-log-requests", FIELD(log_requests), .help = "prompts in the log"},
     {0},
 };
 
@@ -155,16 +176,21 @@ const pd_flag_group pd_serve_flag_groups[] = {
 pd_status pd_serve_check_options(const pd_serve_options *options, pd_error *err) {
     bool has_tier = options->kv_host_gib > 0 || options->kv_disk_dir;
     uint32_t page_tokens = options->loading.page_tokens;
+    bool lacks_model = !options->model && !options->model_flag;
     const struct {
         bool applies;
         const char *message;
     } refusals[] = {
-        {!options->model && !options->model_flag, "MODEL is missing"},
+        {lacks_model && (options->api_keys.count > 1 || options->served_names.count > 1),
+         "MODEL is missing: put it before --api-key and --served-model-name, which take every word up to the next flag"},
+        {lacks_model, "MODEL is missing"},
         {options->model && options->model_flag, "give MODEL or --model, not both"},
         {options->quantization != NULL, "--quantization is not supported"},
         {options->speculative_config != NULL, "--speculative-config is not supported"},
         {options->deterministic, "--deterministic is not supported"},
         {options->attention_only, "--attention-only is not supported"},
+        {options->lora, "--enable-lora is not supported: merge the adapter into the weights"},
+        {options->log_requests, "--enable-log-requests is not supported: prompts are never logged"},
         {options->ssl_keyfile && !options->ssl_certfile, "--ssl-keyfile needs --ssl-certfile"},
         {options->tensor_parallel_size > 1, "--tensor-parallel-size above 1 is not supported: a daemon drives one GPU"},
         {options->pipeline_parallel_size > 1, "--pipeline-parallel-size above 1 is not supported"},
@@ -178,6 +204,8 @@ pd_status pd_serve_check_options(const pd_serve_options *options, pd_error *err)
     };
     for (size_t i = 0; i < PD_COUNT(refusals); i++)
         if (refusals[i].applies) return pd_fail(err, PD_INVALID, "%s", refusals[i].message);
+    for (size_t i = 0; i < options->served_names.count; i++)
+        if (!*options->served_names.items[i]) return pd_fail(err, PD_INVALID, "--served-model-name cannot be empty");
     pd_reply_format format;
     if (options->tool_call_parser) PD_TRY(pd_tool_format_parse(options->tool_call_parser, &format.tools, err));
     if (options->reasoning_parser) PD_TRY(pd_reasoning_format_parse(options->reasoning_parser, &format.reasoning, err));

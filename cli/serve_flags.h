@@ -16,8 +16,8 @@ typedef struct {
 
     const char *model, *model_flag, *revision, *download_dir;
     pd_text_list served_names;
-    const char *load_format, *generation_config;
-    const char *tokenizer, *chat_template, *tool_call_parser, *reasoning_parser;
+    const char *load_format, *generation_config, *sampling_defaults;
+    const char *tokenizer, *chat_template, *template_defaults, *tool_call_parser, *reasoning_parser;
     bool skip_tokenizer;
 
     pd_model_options loading;
@@ -32,10 +32,10 @@ typedef struct {
     pd_optional_real shutdown_timeout;
 
     /* vLLM's, which change nothing here or are refused */
-    bool ignored_switch, chunked_prefill, deterministic, attention_only;
+    bool ignored_switch, chunked_prefill, deterministic, attention_only, lora, log_requests;
     double ignored_number;
     uint32_t tensor_parallel_size, pipeline_parallel_size, data_parallel_size;
-    const char *quantization, *speculative_config;
+    const char *ignored_text, *quantization, *speculative_config;
 } pd_serve_options;
 
 extern const pd_flag pd_serve_operands[];

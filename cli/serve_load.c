@@ -97,6 +97,39 @@ static pd_status start_engine(pd_served_model *served, pd_error *err) {
     return pd_engine_new(stepper, &config, &served->engine, err);
 }
 
+/* Leaves `*out` NULL for a flag that was not given. */
+static pd_status read_json_flag(const char *flag, const char *text, json_t **out, pd_error *err) {
+    if (!text) return PD_OK;
+    pd_status status = pd_gen_parse_json(pd_str_of(text), out, err);
+    if (status == PD_OK && !json_is_object(*out)) status = pd_fail(err, PD_INVALID, "not a JSON object");
+    if (status != PD_OK) pd_error_prefix(err, "%s", flag);
+    return status;
+}
+
+static pd_status read_sampling_defaults(const pd_served_model *served, uint32_t vocab_size, pd_generation_defaults *out,
+                                        pd_error *err) {
+    static const char flag[] = "--override-generation-config";
+    bool only_eos = pd_str_is(pd_str_of(served->options->generation_config), "vllm");
+    PD_TRY(pd_generation_defaults_read(served->folder.data, vocab_size, only_eos, out, err));
+    json_t *values = NULL;
+    pd_status status = read_json_flag(flag, served->options->sampling_defaults, &values, err);
+    if (status == PD_OK && values && (status = pd_generation_defaults_override(out, values, err)) != PD_OK)
+        pd_error_prefix(err, "%s", flag);
+    json_decref(values);
+    return status;
+}
+
+static pd_status add_template_defaults(const pd_served_model *served, pd_error *err) {
+    static const char flag[] = "--default-chat-template-kwargs";
+    json_t *variables = NULL;
+    pd_status status = read_json_flag(flag, served->options->template_defaults, &variables, err);
+    if (status == PD_OK && variables)
+        status = served->chat_template ? pd_chat_template_add_defaults(served->chat_template, variables, err)
+                                       : pd_fail(err, PD_INVALID, "%s needs a chat template", flag);
+    json_decref(variables);
+    return status;
+}
+
 static pd_status choose_reply_format(const pd_served_model *served, pd_reply_format *out, pd_error *err) {
     const pd_serve_options *options = served->options;
     if (!served->chat_template) return PD_OK;
@@ -115,9 +148,9 @@ pd_status pd_served_model_load(void *context, pd_generator_config *out, pd_error
     pd_model_config config;
     PD_TRY(find_folders(served, model_options.dummy_weights, err));
     PD_TRY(pd_model_config_read(served->folder.data, &config, err));
-    bool only_eos = pd_str_is(pd_str_of(options->generation_config), "vllm");
-    PD_TRY(pd_generation_defaults_read(served->folder.data, config.vocab_size, only_eos, &out->defaults, err));
+    PD_TRY(read_sampling_defaults(served, config.vocab_size, &out->defaults, err));
     PD_TRY(load_model_and_text(served, &config, model_options, err));
+    PD_TRY(add_template_defaults(served, err));
     PD_TRY(choose_reply_format(served, &out->reply_format, err));
     PD_TRY(start_engine(served, err));
 

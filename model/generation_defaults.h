@@ -4,6 +4,7 @@
 
 #include "base/status.h"
 
+#include <jansson.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -22,6 +23,9 @@ typedef struct {
  * come from config.json. */
 pd_status pd_generation_defaults_read(const char *folder, uint32_t vocab_size, bool only_eos,
                                       pd_generation_defaults *out, pd_error *err);
+/* Replaces the sampling defaults that the object `values` sets, by generation_config.json's keys. Refuses other keys.
+ */
+pd_status pd_generation_defaults_override(pd_generation_defaults *defaults, json_t *values, pd_error *err);
 /* Adds an end-of-sequence id, such as the tokenizer's, unless it is there already or the list is full. */
 void pd_generation_defaults_add_eos(pd_generation_defaults *defaults, int32_t token);
 

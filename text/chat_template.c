@@ -10,7 +10,7 @@ struct pd_chat_template {
     pd_jinja *standard;
     pd_jinja *for_tools; /* NULL unless the model has a second template, named tool_use */
     pd_jinja *to_json;
-    json_t *special_tokens;
+    json_t *defaults; /* variables that a request may replace: the special tokens, and the operator's */
     bool wants_parts;
 };
 
@@ -30,7 +30,7 @@ static pd_status compile_all(pd_chat_template *chat, const pd_template_files *fi
 static pd_status create(const pd_template_files *files, pd_chat_template **out, pd_error *err) {
     pd_chat_template *chat = calloc(1, sizeof *chat);
     if (!chat) return pd_fail_no_memory(err);
-    chat->special_tokens = json_incref(files->special_tokens);
+    chat->defaults = json_incref(files->special_tokens);
     pd_status status = compile_all(chat, files, err);
     if (status == PD_OK)
         *out = chat;
@@ -60,15 +60,20 @@ void pd_chat_template_free(pd_chat_template *chat) {
     pd_jinja_free(chat->standard);
     pd_jinja_free(chat->for_tools);
     pd_jinja_free(chat->to_json);
-    json_decref(chat->special_tokens);
+    json_decref(chat->defaults);
     free(chat);
+}
+
+pd_status pd_chat_template_add_defaults(pd_chat_template *chat, json_t *variables, pd_error *err) {
+    if (!chat->defaults) chat->defaults = json_object();
+    return json_object_update(chat->defaults, variables) == 0 ? PD_OK : pd_fail_no_memory(err);
 }
 
 /* Later entries win. transformers always defines tools and documents, and a request's kwargs cannot replace the
  * conversation. NULL if memory runs out. */
 static json_t *make_variables(const pd_chat_template *chat, const pd_chat_input *input, const json_t *messages) {
     json_t *variables = json_pack("{snsn}", "tools", "documents");
-    bool failed = !variables || (chat->special_tokens && json_object_update(variables, chat->special_tokens)) ||
+    bool failed = !variables || (chat->defaults && json_object_update(variables, chat->defaults)) ||
                   (input->kwargs && json_object_update(variables, (json_t *)input->kwargs)) ||
                   (input->tools && json_object_set(variables, "tools", (json_t *)input->tools)) ||
                   json_object_set(variables, "messages", (json_t *)messages) ||

@@ -21,6 +21,8 @@ pd_status pd_chat_template_load(const char *model_dir, const char *override, pd_
 /* From a template's text, with no special tokens. */
 pd_status pd_chat_template_new(pd_str source, pd_chat_template **out, pd_error *err);
 void pd_chat_template_free(pd_chat_template *chat);
+/* An object of variables for every render whose `kwargs` do not set them. Only before threads share the template. */
+pd_status pd_chat_template_add_defaults(pd_chat_template *chat, json_t *variables, pd_error *err);
 
 /* All borrowed, and not modified. The values reach the template as they are, so the caller first does what vLLM does:
  * gives `content` the form that pd_chat_template_wants_parts asks for, and parses the `arguments` of each tool call

@@ -97,6 +97,9 @@ TEST(suffixes_multiply) {
     CHECK_OK(parse("m --pool-tokens 8G --port 32k"));
     CHECK_EQ(got.pool_tokens, 8LL << 30);
     CHECK_EQ(got.listen.port, 32000);
+    CHECK_OK(parse("m --pool-tokens 1.5G --port 25.6k"));
+    CHECK_EQ(got.pool_tokens, 3LL << 29);
+    CHECK_EQ(got.listen.port, 25600);
 }
 
 TEST(a_variable_lies_between_the_preset_and_the_flag) {
@@ -119,6 +122,8 @@ TEST(misuse_is_named) {
         {"m --host --eager", "--host needs a value"},
         {"m --port=", "--port must be a whole number, not ''"},
         {"m --port 1.5", "--port must be a whole number, not '1.5'"},
+        {"m --port 1.1K", "--port must be a whole number, not '1.1K'"},
+        {"m --seed -0.5k", "--seed must be a whole number, not '-0.5k'"},
         {"m --port -1", "--port must be at least 0, not '-1'"},
         {"m --port 4G", "--port must be at most 4294967295, not '4G'"},
         {"m --seed 9223372036854775808", "--seed must fit in 64 bits, not '9223372036854775808'"},

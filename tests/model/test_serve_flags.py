@@ -34,6 +34,25 @@ def test_a_vllm_command_line_works(serve, tiny_model):
     assert daemon.get("/v1/models", {"Origin": "https://example.com"}).headers["Access-Control-Allow-Origin"]
 
 
+def test_vllms_lists_and_defaults(serve, tiny_model, tiny_daemon):
+    flags = "--served-model-name a b --api-key k1 k2 --max-model-len -1 --no-enable-log-requests --task generate"
+    template = ("--chat-template", "{{ x }}{{ y }}", "--default-chat-template-kwargs", '{"x": "a", "y": "b"}')
+    sampling = ("--override-generation-config", '{"temperature": 0, "max_new_tokens": 5}')
+    daemon = serve(tiny_model, *DUMMY, *flags.split(), *template, *sampling)
+    key = {"Authorization": "Bearer k2"}
+    models = daemon.get("/v1/models", key).json()["data"]
+    assert [(model["id"], model["max_model_len"]) for model in models] == [("a", 4096), ("b", 4096)]
+
+    chat = {"model": "b", "messages": [{"role": "user", "content": ""}], "chat_template_kwargs": {"y": "c"}}
+    reply = daemon.post("/v1/chat/completions", chat | {"return_token_ids": True}, key).json()
+    assert bytes(reply["prompt_token_ids"]) == b"ac"
+    assert reply["choices"][0]["token_ids"] == tiny_daemon.generate(prompt="ac", max_tokens=5, temperature=0).token_ids
+
+
+def test_a_list_that_has_swallowed_the_model_is_pointed_out(paged, tiny_model):
+    assert "put it before --api-key" in paged("serve", "--api-key", "k", tiny_model).stderr
+
+
 @pytest.mark.parametrize("variable", ["PAGED_API_KEY", "VLLM_API_KEY"])
 def test_a_key_in_the_environment_is_enforced(serve, tiny_model, variable):
     daemon = serve(tiny_model, *DUMMY, env={variable: "sesame"})
@@ -49,6 +68,11 @@ def test_a_key_in_the_environment_is_enforced(serve, tiny_model, variable):
         ("--deterministic", "--deterministic is not supported"),
         ("--attention-only", "--attention-only is not supported"),
         ("--tensor-parallel-size 2", "--tensor-parallel-size above 1"),
+        ("--enable-lora", "--enable-lora is not supported"),
+        ("--served-model-name=", "cannot be empty"),
+        ('--override-generation-config {"num_beams":2}', "--override-generation-config: num_beams is not supported"),
+        ('--override-generation-config {"top_p":2}', "top_p must be"),
+        ("--default-chat-template-kwargs []", "--default-chat-template-kwargs: not a JSON object"),
         ("--block-size 48", "power of two"),
         ("--tool-call-parser pythonic", "pythonic"),
         ("--kv-host-gib 1 --no-enable-prefix-caching", "need prefix caching"),
