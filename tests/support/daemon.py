@@ -72,6 +72,9 @@ class Generation:
 class Daemon:
     """Ready once constructed. As a context manager, it is stopped and checked on the way out."""
 
+    tls: ssl.SSLContext | None = None
+    _certificate: Path | None = None
+
     def __init__(
         self, build_dir: Path, arguments: Sequence[object], log_path: Path, env: Mapping[str, str] | None = None
     ) -> None:
@@ -79,9 +82,9 @@ class Daemon:
         self._log_path = log_path
         self._stopped = False
         words = [str(argument) for argument in arguments]
-        # The tests' certificates sign themselves.
-        self._certificate = Path(words[words.index("--ssl-certfile") + 1]) if "--ssl-certfile" in words else None
-        self.tls = ssl.create_default_context(cafile=self._certificate) if self._certificate else None
+        if "--ssl-certfile" in words:  # the tests' certificates sign themselves
+            self._certificate = Path(words[words.index("--ssl-certfile") + 1])
+            self.tls = ssl.create_default_context(cafile=self._certificate)
         command = [str(part) for part in (build_dir / "bin/paged", "serve", "--port", 0, *arguments)]
         with log_path.open("wb") as log:
             self.process = subprocess.Popen(
