@@ -1,5 +1,6 @@
 #include "text/chat_template.h"
 
+#include "base/math.h"
 #include "text/chat_template_files.h"
 #include "text/jinja/jinja.h"
 
@@ -94,33 +95,50 @@ static pd_status render_messages(const pd_chat_template *chat, const pd_chat_inp
     return status;
 }
 
-/* Returns whether any arguments were not strings before and are now. */
-static bool turn_arguments_into_strings(const pd_chat_template *chat, json_t *messages) {
+/* Gives a call's function its arguments in another form. Returns whether it did. */
+typedef bool argument_rewriter(const pd_chat_template *chat, json_t *function);
+
+static bool turn_object_into_string(const pd_chat_template *chat, json_t *function) {
+    pd_buf text = {0};
+    bool changed = json_is_object(json_object_get(function, "arguments")) &&
+                   pd_jinja_render(chat->to_json, function, &text, NULL, NULL) == PD_OK &&
+                   json_object_set_new(function, "arguments", json_stringn(text.data, text.size)) == 0;
+    pd_buf_free(&text);
+    return changed;
+}
+
+/* Arguments are left as a string only if they are broken, as after a reply that was cut short. */
+static bool drop_broken_arguments(const pd_chat_template *chat, json_t *function) {
+    (void)chat;
+    return json_is_string(json_object_get(function, "arguments")) &&
+           json_object_set_new(function, "arguments", json_object()) == 0;
+}
+
+static bool rewrite_arguments(const pd_chat_template *chat, json_t *messages, argument_rewriter *rewrite) {
     bool changed = false;
     for (size_t i = 0; i < json_array_size(messages); i++) {
         const json_t *calls = json_object_get(json_array_get(messages, i), "tool_calls");
-        for (size_t k = 0; k < json_array_size(calls); k++) {
-            json_t *function = json_object_get(json_array_get(calls, k), "function");
-            pd_buf text = {0};
-            if (json_is_object(json_object_get(function, "arguments")) &&
-                pd_jinja_render(chat->to_json, function, &text, NULL, NULL) == PD_OK)
-                changed |= json_object_set_new(function, "arguments", json_stringn(text.data, text.size)) == 0;
-            pd_buf_free(&text);
-        }
+        for (size_t k = 0; k < json_array_size(calls); k++)
+            changed |= rewrite(chat, json_object_get(json_array_get(calls, k), "function"));
     }
     return changed;
 }
 
-/* Most templates want a call's arguments as an object, and some as a string. Only trying tells them apart. */
+/* Most templates take a call's arguments in any form, some only as a string and some only as an object. Only trying
+ * tells them apart. */
 static pd_status render_either_way(const pd_chat_template *chat, const pd_chat_input *input, const json_t *messages,
                                    pd_buf *out, pd_error *err) {
+    static argument_rewriter *const rewriters[] = {turn_object_into_string, drop_broken_arguments};
     pd_jinja_cause cause = PD_JINJA_FAULT;
     pd_status status = render_messages(chat, input, messages, out, &cause, err);
     if (status != PD_INVALID || cause != PD_JINJA_FAULT) return status;
-    json_t *copy = json_deep_copy(messages);
-    if (turn_arguments_into_strings(chat, copy) && render_messages(chat, input, copy, out, &cause, NULL) == PD_OK)
-        status = PD_OK;
-    json_decref(copy);
+    for (size_t i = 0; i < PD_COUNT(rewriters) && status != PD_OK; i++) {
+        json_t *copy = json_deep_copy(messages);
+        if (rewrite_arguments(chat, copy, rewriters[i]) &&
+            render_messages(chat, input, copy, out, &cause, NULL) == PD_OK)
+            status = PD_OK;
+        json_decref(copy);
+    }
     return status;
 }
 

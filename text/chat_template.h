@@ -26,7 +26,8 @@ pd_status pd_chat_template_add_defaults(pd_chat_template *chat, json_t *variable
 
 /* All borrowed, and not modified. The values reach the template as they are, so the caller first does what vLLM does:
  * gives `content` the form that pd_chat_template_wants_parts asks for, and parses the `arguments` of each tool call
- * from a string into an object. (Templates that need `arguments` as a string, as DeepSeek's do, are handled here.) */
+ * from a string into an object. (Templates that need `arguments` as a string, as DeepSeek's do, or that fail on a
+ * string that could not be parsed, are handled here.) */
 typedef struct {
     const json_t *messages; /* an array of objects */
     const json_t *tools;    /* an array, or NULL */

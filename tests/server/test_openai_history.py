@@ -51,3 +51,17 @@ def test_published_templates(serve, shared_data, tmp_path, name, with_tools):
         [conversation(with_tools, False)], tools=tools, chat_template=template, add_generation_prompt=True, **SPECIAL
     )
     assert whole(daemon, "/detokenize", tokens=tokens)["prompt"] == expected
+
+    if with_tools:
+        messages = conversation(with_tools, True)
+        messages[2]["tool_calls"][0]["function"]["arguments"] = '{"city": "Zür'
+        tokens = whole(daemon, "/tokenize", messages=messages, tools=tools)["tokens"]
+        assert "Zür" in whole(daemon, "/detokenize", tokens=tokens)["prompt"]
+
+
+def test_broken_arguments_are_left_out_for_a_template_that_needs_an_object(serve, tiny_model):
+    template = "{% for c in messages[0].tool_calls %}{{ c.function.arguments | items | list }}{% endfor %}"
+    daemon = serve(tiny_model, "--load-format", "dummy", "--chat-template", template)
+    calls = [{"function": {"name": "f", "arguments": arguments}} for arguments in ('{"a": 1}', '{"a": "cut sh')]
+    tokens = whole(daemon, "/tokenize", messages=[{"role": "assistant", "tool_calls": calls}])["tokens"]
+    assert bytes(tokens) == b"[('a', 1)][]"
