@@ -1,6 +1,5 @@
 #include "server/grpc/generate_request.h"
 
-#include "base/math.h"
 #include "base/utf8.h"
 #include "paged/v1/inference.pb.h"
 #include "proto/message.h"
@@ -90,12 +89,17 @@ static pd_status read_chat(const paged_v1_GenerateRequest *from, pd_gen_request 
     return PD_OK;
 }
 
-/* An id that is too large stays too large. */
-static int32_t id_of(uint32_t id) { return (int32_t)PD_MIN(id, INT32_MAX); }
+static pd_status read_id(const char *field, uint32_t id, int32_t *out, pd_error *err) {
+    if (id > INT32_MAX)
+        return pd_fail(err, PD_INVALID, "%s has the token id %u, which is outside the vocabulary", field, id);
+    *out = (int32_t)id;
+    return PD_OK;
+}
 
-static void append_ids(pd_buf *out, const uint32_t *ids, size_t count) {
+static pd_status read_ids(const char *field, const uint32_t *ids, size_t count, pd_buf *out, pd_error *err) {
     int32_t *copy = count ? pd_buf_extend(out, count * sizeof *copy) : NULL;
-    for (size_t i = 0; copy && i < count; i++) copy[i] = id_of(ids[i]);
+    for (size_t i = 0; copy && i < count; i++) PD_TRY(read_id(field, ids[i], &copy[i], err));
+    return PD_OK;
 }
 
 static pd_status read_prompt(const paged_v1_GenerateRequest *from, pd_gen_request *to, pd_error *err) {
@@ -108,8 +112,7 @@ static pd_status read_prompt(const paged_v1_GenerateRequest *from, pd_gen_reques
     if (!prompt) return pd_fail_no_memory(err);
     prompt->is_text = from->prompt.size > 0;
     if (prompt->is_text) pd_buf_append(&prompt->text, from->prompt.data, from->prompt.size);
-    append_ids(&prompt->token_ids, from->prompt_token_ids.items, from->prompt_token_ids.count);
-    return PD_OK;
+    return read_ids("prompt", from->prompt_token_ids.items, from->prompt_token_ids.count, &prompt->token_ids, err);
 }
 
 static pd_status read_lists(const paged_v1_GenerateRequest *from, pd_gen_request *to, pd_error *err) {
@@ -118,9 +121,11 @@ static pd_status read_lists(const paged_v1_GenerateRequest *from, pd_gen_request
         if (!stop) return pd_fail_no_memory(err);
         pd_buf_append(stop, from->stop.items[i].data, from->stop.items[i].size);
     }
-    append_ids(&to->stop_token_ids, from->stop_token_ids.items, from->stop_token_ids.count);
+    PD_TRY(
+        read_ids("stop_token_ids", from->stop_token_ids.items, from->stop_token_ids.count, &to->stop_token_ids, err));
     for (size_t i = 0; i < from->logit_bias.count; i++) {
-        pd_gen_bias bias = {id_of(from->logit_bias.items[i].key), from->logit_bias.items[i].value};
+        pd_gen_bias bias = {.bias = from->logit_bias.items[i].value};
+        PD_TRY(read_id("logit_bias", from->logit_bias.items[i].key, &bias.token, err));
         pd_buf_append(&to->logit_bias, &bias, sizeof bias);
     }
     return PD_OK;

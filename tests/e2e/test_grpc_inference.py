@@ -183,7 +183,7 @@ BAD_REQUESTS = [
     ({}, "empty"),
     ({"prompt": "a", "prompt_token_ids": [1]}, "exactly one"),
     ({"prompt_token_ids": [1, CONFIG["vocab_size"]]}, "320"),
-    ({"prompt_token_ids": [2**32 - 1]}, "vocabulary"),
+    ({"prompt_token_ids": [2**32 - 1]}, "4294967295, which is outside the vocabulary"),
     ({"prompt_token_ids": [1] * 100_000}, "4096"),
     ({"prompt": "a" * 2_000_000}, "4096"),
     ({"prompt": "a", "max_tokens": 4096}, "4096"),
