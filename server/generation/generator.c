@@ -70,7 +70,7 @@ pd_status pd_generator_check_model(const pd_generator *generator, pd_str name, p
     if (!name.size) return PD_OK;
     for (size_t i = 0; i < generator->config.n_names; i++)
         if (pd_str_is(name, generator->config.names[i])) return PD_OK;
-    return pd_fail(err, PD_NOT_FOUND, "the model \"%.*s\" does not exist: this server has \"%s\"", PD_QUOTED(name),
+    return pd_fail(err, PD_NOT_FOUND, "model \"%.*s\" does not exist: this server has \"%s\"", PD_QUOTED(name),
                    generator->config.names[0]);
 }
 

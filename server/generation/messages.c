@@ -125,7 +125,8 @@ static pd_status convert_call(json_t *call, pd_error *err) {
     if (!json_string_length(arguments)) return set_new(function, "arguments", json_object(), err);
 
     json_t *parsed;
-    if (pd_gen_parse_json(pd_gen_json_text(arguments), &parsed, NULL) == PD_NO_MEMORY) return pd_fail_no_memory(err);
+    if (pd_gen_parse_json_exactly(pd_gen_json_text(arguments), &parsed, NULL) == PD_NO_MEMORY)
+        return pd_fail_no_memory(err);
     if (json_is_object(parsed)) return set_new(function, "arguments", parsed, err);
     /* A model writes broken arguments now and then, or is cut short. Its reply must still serve as history. */
     json_decref(parsed);
@@ -182,6 +183,19 @@ pd_status pd_gen_render_messages(const pd_chat_template *chat, pd_gen_request *r
         .continue_final_message = request->continue_final_message,
     };
     return pd_chat_template_render(chat, &input, out, err);
+}
+
+pd_status pd_gen_refuse_strict_tools(const pd_gen_request *request, pd_error *err) {
+    for (size_t i = 0; i < json_array_size(request->tools) && !request->tool_choice_none; i++) {
+        const json_t *function = json_object_get(json_array_get(request->tools, i), "function");
+        const json_t *strict = pd_gen_json_member(function, "strict");
+        if (strict && !json_is_false(strict))
+            return pd_fail(err, PD_UNSUPPORTED,
+                           "tools[%zu].function.strict is not supported, except as false: a call's arguments are not "
+                           "held to the schema",
+                           i);
+    }
+    return PD_OK;
 }
 
 void pd_gen_append_open_reply(const pd_gen_request *request, pd_buf *out) {

@@ -95,8 +95,8 @@ static pd_status fit_reply(const pd_generator_config *config, uint32_t max_model
     if (needed > room)
         return pd_fail(err, PD_INVALID,
                        CONTEXT_LIMIT ", but the prompt has %zu and the reply needs %" PRId64
-                                     " more: shorten the prompt or lower max_tokens",
-                       max_model_len, n_prompt, needed);
+                                     " more: shorten the prompt or lower %s",
+                       max_model_len, n_prompt, needed, pd_gen_max_tokens_name(request));
     if (config->defaults.max_new_tokens) room = PD_MIN(room, config->defaults.max_new_tokens);
     if (request->default_max_tokens) room = PD_MIN(room, request->default_max_tokens);
     prompt->max_tokens = (uint32_t)pd_opt_int_or(request->max_tokens, PD_MAX(room, needed));
@@ -148,6 +148,7 @@ pd_status pd_gen_prepare(const pd_generator_config *config, uint32_t max_model_l
                          pd_gen_encoded *out, pd_error *err) {
     size_t n_prompts = pd_gen_count_prompts(request);
     uint64_t n_tokens = 0;
+    PD_TRY(pd_gen_refuse_strict_tools(request, err));
     for (size_t i = 0; i < n_prompts; i++) {
         pd_status status = prepare_one(config, max_model_len, request, i, &out[i], err);
         if (status != PD_OK && n_prompts > 1) pd_error_prefix(err, "prompt[%zu]", i);

@@ -6,8 +6,8 @@
 
 #include "base/buffer.h"
 #include "device/ops.h"
+#include "server/generation/client_json.h"
 
-#include <jansson.h>
 #include <stdint.h>
 
 enum {
@@ -18,9 +18,6 @@ enum {
     PD_GEN_MAX_STOP_TOKENS = 128,
     PD_GEN_MAX_BIASES = 1024,
     PD_GEN_MAX_SALT_BYTES = 1024,
-    PD_GEN_MAX_JSON_DEPTH = 64,
-    PD_GEN_MAX_JSON_VALUES = 1 << 22,
-    PD_GEN_MAX_JSON_CONTAINERS = 1 << 19,
 };
 
 typedef struct {
@@ -66,8 +63,9 @@ typedef struct {
     pd_opt_int truncate_prompt_tokens; /* keeps that many last tokens; -1 for as many as fit */
 
     pd_opt_int n;
-    pd_opt_int max_tokens;       /* 0 only with echo or prompt_logprobs; unset: the model's default, or all that fits */
-    uint32_t default_max_tokens; /* if not 0, a further cap on an unset max_tokens */
+    pd_opt_int max_tokens; /* 0 only with echo or prompt_logprobs; unset: the model's default, or all that fits */
+    const char *max_tokens_alias; /* static; for errors, if the client called it so */
+    uint32_t default_max_tokens;  /* if not 0, a further cap on an unset max_tokens */
     pd_opt_int min_tokens;
     pd_opt_int seed;
     pd_opt_int priority; /* lower runs first */
@@ -95,6 +93,10 @@ static inline bool pd_opt_bool_or(pd_opt_bool option, bool unset) { return optio
 static inline int64_t pd_opt_int_or(pd_opt_int option, int64_t unset) { return option.set ? option.value : unset; }
 static inline double pd_opt_real_or(pd_opt_real option, double unset) { return option.set ? option.value : unset; }
 
+static inline const char *pd_gen_max_tokens_name(const pd_gen_request *request) {
+    return request->max_tokens_alias ? request->max_tokens_alias : "max_tokens";
+}
+
 /* Each adds an empty item for the caller to fill, valid until the next call. NULL: out of memory. */
 pd_gen_prompt *pd_gen_request_add_prompt(pd_gen_request *request);
 pd_buf *pd_gen_request_add_stop(pd_gen_request *request);
@@ -102,13 +104,6 @@ pd_buf *pd_gen_request_add_stop(pd_gen_request *request);
 void pd_gen_request_free_input(pd_gen_request *request);
 /* Leaves the request zeroed. */
 void pd_gen_request_free(pd_gen_request *request);
-
-/* Parses a client's JSON, to a depth of PD_GEN_MAX_JSON_DEPTH. The error says where it is wrong. Any thread. */
-pd_status pd_gen_parse_json(pd_str text, json_t **out, pd_error *err);
-/* A JSON string's text; empty for any other value and for NULL. */
-pd_str pd_gen_json_text(const json_t *value);
-/* An object's member, or NULL if it is absent or null. */
-json_t *pd_gen_json_member(const json_t *object, const char *key);
 
 /* For "%.*s" in an error message: the start of a client's text, cut between characters. */
 #define PD_QUOTED(text) pd_gen_quoted_size(text), (text).data

@@ -67,7 +67,7 @@ pd_status pd_gen_validate_input(const pd_generator_config *config, const pd_gen_
         if (prompt->text.failed) return pd_fail_no_memory(err);
         if (prompt->is_text && !config->tokenizer)
             return pd_fail(err, PD_UNSUPPORTED, "this model has no tokenizer, so the prompt must be token ids");
-        PD_TRY(pd_gen_validate_ids("the prompt", &prompt->token_ids, config->vocab_size, err));
+        PD_TRY(pd_gen_validate_ids("prompt", &prompt->token_ids, config->vocab_size, err));
     }
     return PD_OK;
 }
@@ -79,7 +79,7 @@ static pd_status check_lengths(const pd_gen_request *request, pd_error *err) {
         return pd_fail(err, PD_INVALID, "the number of prompts times n may be at most %d, not %zu", PD_GEN_MAX_CHOICES,
                        n_choices);
     bool reports_prompt = request->echo || request->prompt_logprobs.set;
-    PD_TRY(check_int("max_tokens", request->max_tokens, reports_prompt ? 0 : 1, INT64_MAX, err));
+    PD_TRY(check_int(pd_gen_max_tokens_name(request), request->max_tokens, reports_prompt ? 0 : 1, INT64_MAX, err));
     PD_TRY(check_int("min_tokens", request->min_tokens, 0, pd_opt_int_or(request->max_tokens, INT64_MAX), err));
     pd_opt_int truncate = request->truncate_prompt_tokens;
     if (truncate.set && truncate.value < 1 && truncate.value != -1)
@@ -141,9 +141,10 @@ static pd_status check_stops(const pd_generator_config *config, const pd_gen_req
         const pd_buf *stop = &PD_ITEMS(request->stops, pd_buf)[i];
         if (stop->failed) return pd_fail_no_memory(err);
         if (!stop->size || stop->size > PD_GEN_MAX_STOP_BYTES)
-            return pd_fail(err, PD_INVALID, "a stop string must have 1 to %d bytes, not %zu", PD_GEN_MAX_STOP_BYTES,
+            return pd_fail(err, PD_INVALID, "stop strings must have 1 to %d bytes, not %zu", PD_GEN_MAX_STOP_BYTES,
                            stop->size);
-        if (!pd_utf8_valid(pd_buf_str(stop))) return pd_fail(err, PD_INVALID, "a stop string is not valid UTF-8");
+        if (!pd_utf8_valid(pd_buf_str(stop)))
+            return pd_fail(err, PD_INVALID, "stop has a string that is not valid UTF-8");
     }
     PD_TRY(check_count("stop_token_ids", PD_N_ITEMS(request->stop_token_ids, int32_t), PD_GEN_MAX_STOP_TOKENS, err));
     return pd_gen_validate_ids("stop_token_ids", &request->stop_token_ids, config->vocab_size, err);

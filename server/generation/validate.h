@@ -1,4 +1,4 @@
-/* The checks that need no tokenizing. Messages name the request's fields as both protocols spell them. */
+/* The checks that need no tokenizing. A message about one field begins with its name, as both protocols spell it. */
 #ifndef PD_SERVER_GENERATION_VALIDATE_H
 #define PD_SERVER_GENERATION_VALIDATE_H
 

@@ -143,8 +143,7 @@ static void open_choice(completion *self, const pd_gen_delta *first) {
     const pd_oai_options *options = self->style.options;
     opening start = {.prompt = first->prompt, .usage = first->usage, .choice = first->choice};
     start.usage.completion_tokens = 0;
-    if (options->logprobs && !options->is_chat)
-        self->text_offsets[first->choice] = pd_oai_echo_width(self->style, first->prompt);
+    if (options->logprobs && !options->is_chat) self->text_offsets[first->choice] = pd_oai_echo_width(first->prompt);
     if (pd_oai_prompt_bytes(options, first->prompt) > PD_JOB_INLINE_BYTES)
         self->openings[self->n_openings++] = start;
     else

@@ -74,7 +74,12 @@ static pd_str unique_name(pd_oai_style style, int32_t token, char name[NAME_BYTE
     return (pd_str){name, size};
 }
 
-/* The characters that begin in a token. */
+static bool have_same_text(pd_oai_style style, int32_t one, int32_t other) {
+    pd_str a = bytes_of(style, one), b = bytes_of(style, other);
+    return a.size && a.size == b.size && memcmp(a.data, b.data, a.size) == 0;
+}
+
+/* The characters that begin in these bytes. */
 static uint64_t width_of(pd_str bytes) {
     uint64_t width = 0;
     for (size_t i = 0; i < bytes.size; i++) width += !pd_utf8_is_continuation(bytes.data[i]);
@@ -85,39 +90,41 @@ typedef struct {
     int32_t token;
     const pd_sample_result *result; /* NULL for a prompt's first token */
     uint32_t n_top;
-    bool is_in_text;
 } scored_token;
-
-static scored_token prompt_token_at(pd_oai_style style, const pd_gen_prompt_info *prompt, size_t index) {
-    scored_token item = {.token = prompt->token_ids[index],
-                         .result = index ? &prompt->logprobs[index - 1] : NULL,
-                         .n_top = PD_MIN(prompt->n_top, style.options->n_top),
-                         .is_in_text = true};
-    if (index == 0 && style.tokenizer && pd_tokenizer_is_special(style.tokenizer, item.token)) {
-        pd_str bos = bytes_of(style, item.token); /* which the tokenizer may have added to the client's text */
-        item.is_in_text = prompt->text.size >= bos.size && memcmp(prompt->text.data, bos.data, bos.size) == 0;
-    }
-    return item;
-}
 
 static scored_token token_at(pd_oai_style style, const pd_gen_prompt_info *echoed, const pd_gen_delta *delta,
                              size_t index) {
-    if (echoed && index < echoed->n_tokens) return prompt_token_at(style, echoed, index);
+    if (echoed && index < echoed->n_tokens)
+        return (scored_token){echoed->token_ids[index], index ? &echoed->logprobs[index - 1] : NULL,
+                              PD_MIN(echoed->n_top, style.options->n_top)};
     if (echoed) index -= echoed->n_tokens;
-    int32_t token = delta->token_ids[index];
+    return (scored_token){delta->token_ids[index], &delta->logprobs[index], delta->n_top};
+}
+
+static uint64_t generated_width(pd_oai_style style, int32_t token) {
     bool is_skipped =
         style.options->skip_special_tokens && style.tokenizer && pd_tokenizer_is_special(style.tokenizer, token);
-    return (scored_token){token, &delta->logprobs[index], delta->n_top, !is_skipped};
+    return is_skipped ? 0 : width_of(bytes_of(style, token));
 }
 
-static uint64_t text_width(pd_oai_style style, scored_token item) {
-    return item.is_in_text ? width_of(bytes_of(style, item.token)) : 0;
+uint64_t pd_oai_echo_width(const pd_gen_prompt_info *prompt) { return width_of(prompt->text); }
+
+/* Counted back from the text's end, because what a tokenizer adds to a text, BOS or a space, is at the start. */
+static void write_prompt_offsets(pd_json *json, pd_oai_style style, const pd_gen_prompt_info *prompt, uint64_t width) {
+    uint64_t rest = 0;
+    for (size_t i = 0; i < prompt->n_tokens; i++) rest += width_of(bytes_of(style, prompt->token_ids[i]));
+    for (size_t i = 0; i < prompt->n_tokens; i++) {
+        pd_json_uint(json, i ? width - PD_MIN(rest, width) : 0);
+        rest -= width_of(bytes_of(style, prompt->token_ids[i]));
+    }
 }
 
-uint64_t pd_oai_echo_width(pd_oai_style style, const pd_gen_prompt_info *prompt) {
-    uint64_t width = 0;
-    for (size_t i = 0; i < prompt->n_tokens; i++) width += text_width(style, prompt_token_at(style, prompt, i));
-    return width;
+/* With byte fallback, <0x61> and "a" have the same text. The token itself keeps it, or else the likelier one. */
+static pd_str alternative_name(pd_oai_style style, scored_token item, uint32_t rank, char name[NAME_BYTES]) {
+    int32_t token = item.result->top_tokens[rank];
+    bool is_taken = have_same_text(style, token, item.token);
+    for (uint32_t i = 0; i < rank; i++) is_taken |= have_same_text(style, token, item.result->top_tokens[i]);
+    return is_taken && token != item.token ? id_name(token, name) : unique_name(style, token, name);
 }
 
 /* The likeliest, and the token itself if it is not among them. */
@@ -129,7 +136,7 @@ static void write_alternatives(pd_json *json, pd_oai_style style, scored_token i
     char name[NAME_BYTES];
     pd_json_begin_object(json);
     for (uint32_t rank = 0; rank < item.n_top; rank++)
-        write_logprob(pd_json_key_str(json, unique_name(style, item.result->top_tokens[rank], name)),
+        write_logprob(pd_json_key_str(json, alternative_name(style, item, rank, name)),
                       item.result->top_logprobs[rank]);
     if (!is_among_top(item.result, item.n_top, item.token))
         write_logprob(pd_json_key_str(json, unique_name(style, item.token, name)), item.result->logprob);
@@ -162,9 +169,13 @@ void pd_oai_write_completion_logprobs(pd_json *json, pd_oai_style style, const p
     pd_json_end_array(json);
 
     pd_json_begin_array(pd_json_key(json, "text_offset"));
-    for (size_t i = 0; i < count; i++) {
+    if (echoed) {
+        *text_offset = pd_oai_echo_width(echoed);
+        write_prompt_offsets(json, style, echoed, *text_offset);
+    }
+    for (size_t i = 0; i < delta->n_tokens; i++) {
         pd_json_uint(json, *text_offset);
-        *text_offset += text_width(style, token_at(style, echoed, delta, i));
+        *text_offset += generated_width(style, delta->token_ids[i]);
     }
     pd_json_end_array(json);
 

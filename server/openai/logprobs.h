@@ -20,7 +20,7 @@ void pd_oai_write_chat_logprobs(pd_json *json, pd_oai_style style, const pd_gen_
 void pd_oai_write_completion_logprobs(pd_json *json, pd_oai_style style, const pd_gen_prompt_info *echoed,
                                       const pd_gen_delta *delta, uint64_t *text_offset);
 /* By how much an echoed prompt advances text_offset. */
-uint64_t pd_oai_echo_width(pd_oai_style style, const pd_gen_prompt_info *prompt);
+uint64_t pd_oai_echo_width(const pd_gen_prompt_info *prompt);
 /* vLLM's prompt_logprobs: null, then for each further token an object keyed by token id. */
 void pd_oai_write_prompt_logprobs(pd_json *json, pd_oai_style style, const pd_gen_prompt_info *prompt);
 

@@ -1,5 +1,6 @@
 #include "server/openai/replies.h"
 
+#include "server/openai/request.h"
 #include "server/openai/routes.h"
 
 static int http_status_of(pd_status status) {
@@ -31,7 +32,12 @@ static void write_error(pd_buf *out, int http_status, const char *message) {
     pd_json_begin_object(pd_json_key(&json, "error"));
     pd_json_string(pd_json_key(&json, "message"), message);
     pd_json_string(pd_json_key(&json, "type"), type_of(http_status));
-    pd_json_null(pd_json_key(&json, "param"));
+    pd_str field = pd_oai_blamed_field(message);
+    pd_json_key(&json, "param");
+    if (field.size && (http_status == 400 || http_status == 404))
+        pd_json_str(&json, field);
+    else
+        pd_json_null(&json);
     pd_json_int(pd_json_key(&json, "code"), http_status); /* as in vLLM: within a stream, nothing else carries it */
     pd_json_end_object(&json);
     pd_json_end_object(&json);

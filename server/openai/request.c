@@ -4,6 +4,7 @@
 #include "server/openai/unhonoured.h"
 
 #include <float.h>
+#include <stdio.h>
 #include <string.h>
 
 enum { DEFAULT_COMPLETION_TOKENS = 16 };
@@ -43,7 +44,8 @@ static bool to_integer(const json_t *value, int64_t *out) {
 static pd_status read_int(const char *name, json_t *value, void *to, pd_error *err) {
     pd_opt_int *option = to;
     option->set = true;
-    return to_integer(value, &option->value) ? PD_OK : pd_fail(err, PD_INVALID, "%s must be an integer", name);
+    return to_integer(value, &option->value) ? PD_OK
+                                             : pd_fail(err, PD_INVALID, "%s must be a signed 64-bit integer", name);
 }
 
 static pd_status read_real(const char *name, json_t *value, void *to, pd_error *err) {
@@ -102,8 +104,11 @@ static pd_status read_prompts(const char *name, json_t *value, void *to, pd_erro
     if (json_array_size(value) > PD_GEN_MAX_CHOICES)
         return pd_fail(err, PD_INVALID, "prompt may be a batch of at most %d", PD_GEN_MAX_CHOICES);
     field_reader *read_one = json_is_string(first) ? read_text_prompt : read_id_prompt;
-    for (size_t i = 0; i < json_array_size(value); i++)
-        PD_TRY(read_one("each prompt of this batch", json_array_get(value, i), to, err));
+    for (size_t i = 0; i < json_array_size(value); i++) {
+        char item[32];
+        snprintf(item, sizeof item, "prompt[%zu]", i);
+        PD_TRY(read_one(item, json_array_get(value, i), to, err));
+    }
     return PD_OK;
 }
 
@@ -149,8 +154,8 @@ static pd_status read_tool_choice(const char *name, json_t *value, void *to, pd_
     *(bool *)to = pd_str_is(choice, "none");
     if (*(bool *)to || pd_str_is(choice, "auto")) return PD_OK;
     if (json_is_object(value) || pd_str_is(choice, "required"))
-        return pd_fail(err, PD_UNSUPPORTED, "a named or required %s is not supported, only \"auto\" and \"none\"",
-                       name);
+        return pd_fail(err, PD_UNSUPPORTED,
+                       "%s cannot name a tool or be \"required\": only \"auto\" and \"none\" are supported", name);
     return pd_fail(err, PD_INVALID, "%s must be \"auto\" or \"none\"", name);
 }
 
@@ -237,9 +242,9 @@ static const struct field {
     {OPTION(return_token_strs), read_flag, PD_OAI_TOKENIZE},
 };
 
-static const struct field *find_field(pd_oai_route route, const char *name) {
+static const struct field *find_field(unsigned routes, const char *name) {
     for (size_t i = 0; i < PD_COUNT(known_fields); i++)
-        if ((known_fields[i].routes & route) && strcmp(known_fields[i].name, name) == 0) return &known_fields[i];
+        if ((known_fields[i].routes & routes) && strcmp(known_fields[i].name, name) == 0) return &known_fields[i];
     return NULL;
 }
 
@@ -254,6 +259,14 @@ static pd_status read_fields(pd_oai_route route, json_t *body, body_fields *fiel
                      : pd_oai_check_unhonoured(name, value, unknown, err));
     }
     return PD_OK;
+}
+
+pd_str pd_oai_blamed_field(const char *message) {
+    char name[64];
+    size_t size = strspn(message, "abcdefghijklmnopqrstuvwxyz_");
+    snprintf(name, sizeof name, "%.*s", (int)size, message);
+    if (!find_field(ANY_ROUTE, name) && !pd_oai_is_refused_field(name)) return (pd_str){message, 0};
+    return (pd_str){message, size + strspn(message + size, "abcdefghijklmnopqrstuvwxyz_.[]0123456789")};
 }
 
 /* The client's own chat_template_kwargs win. */
@@ -302,7 +315,10 @@ static pd_status settle(pd_oai_route route, body_fields *fields, pd_error *err) 
         return pd_fail(err, PD_UNSUPPORTED, "prompt_logprobs cannot be streamed: use echo with logprobs");
     if (fields->has_stream_options && !options->stream)
         return pd_fail(err, PD_INVALID, "stream_options needs stream to be true");
-    if (fields->max_completion_tokens.set) request->max_tokens = fields->max_completion_tokens;
+    if (fields->max_completion_tokens.set) {
+        request->max_tokens = fields->max_completion_tokens;
+        request->max_tokens_alias = "max_completion_tokens";
+    }
     if (route == PD_OAI_CHAT) PD_TRY(settle_chat(fields, request, err));
     if (route == PD_OAI_COMPLETION) PD_TRY(settle_completion(request, err));
 

@@ -24,4 +24,8 @@ typedef struct {
 /* `out` starts zeroed; free its `generation` also after a failure. Any thread. */
 pd_status pd_oai_parse_request(pd_oai_route route, pd_str body, pd_oai_request *out, pd_error *err);
 
+/* The field that a refusal is about, such as "top_p" or "messages[2]", or nothing. Both here and in the generation
+ * layer, a message about one field begins with its name. */
+pd_str pd_oai_blamed_field(const char *message);
+
 #endif

@@ -27,7 +27,7 @@ static const char *const harmless[] = {
 };
 
 /* Clients often send every field with its default, so the value that asks for nothing passes. */
-static const struct {
+static const struct refusal {
     const char *name;
     const char *neutral; /* JSON; NULL if only null is */
 } refused[] = {
@@ -65,6 +65,14 @@ static const struct {
     {"web_search_options", NULL},
 };
 
+static const struct refusal *find_refusal(const char *name) {
+    for (size_t i = 0; i < PD_COUNT(refused); i++)
+        if (strcmp(name, refused[i].name) == 0) return &refused[i];
+    return NULL;
+}
+
+bool pd_oai_is_refused_field(const char *name) { return find_refusal(name) != NULL; }
+
 static pd_status check_neutral(const char *name, const json_t *value, const char *neutral_text, pd_error *err) {
     if (!neutral_text) return pd_fail(err, PD_UNSUPPORTED, "%s is not supported", name);
     json_t *neutral = json_loads(neutral_text, JSON_DECODE_ANY, NULL);
@@ -95,8 +103,8 @@ static bool is_first_sight(const char *name) {
 pd_status pd_oai_check_unhonoured(const char *name, const json_t *value, pd_buf *unknown, pd_error *err) {
     for (size_t i = 0; i < PD_COUNT(harmless); i++)
         if (strcmp(name, harmless[i]) == 0) return PD_OK;
-    for (size_t i = 0; i < PD_COUNT(refused); i++)
-        if (strcmp(name, refused[i].name) == 0) return check_neutral(name, value, refused[i].neutral, err);
+    const struct refusal *refusal = find_refusal(name);
+    if (refusal) return check_neutral(name, value, refusal->neutral, err);
     if (unknown->size < MAX_NAME_LIST_BYTES && is_first_sight(name))
         pd_buf_printf(unknown, "%s\"%.*s\"", unknown->size ? ", " : "", PD_QUOTED(pd_str_of(name)));
     return PD_OK;

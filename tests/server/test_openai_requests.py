@@ -9,8 +9,8 @@ import struct
 import pytest
 
 from support.daemon import wait_until
-from support.openai_http import CHAT, COMPLETIONS, both_ways, chunks, refusal, whole
-from support.tiny_model import CHAT_TEMPLATE, CONFIG, write_tiny_model
+from support.openai_http import CHAT, COMPLETIONS, both_ways, chunks, error_of, refusal, whole
+from support.tiny_model import CHAT_TEMPLATE, CONFIG, byte_tokenizer, write_tiny_model
 
 LIMIT, VOCAB = CONFIG["max_position_embeddings"], CONFIG["vocab_size"]
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -41,7 +41,7 @@ BAD_VALUES = {
     "prompt_logprobs": [-1, 21],
     "repetition_penalty": [0, -1, 1e300],
     "response_format": [{"type": "json_object"}, {"type": "json_schema", "json_schema": {}}],
-    "seed": ["1"],
+    "seed": ["1", 2**63],
     "stop": [1, "", [""], [1], ["a"] * 65, "a" * 1025],
     "stop_token_ids": [1, [-1], [VOCAB], [2**32], [1] * 129],
     "stream_options": [True, {"include_usage": 1}],
@@ -60,7 +60,26 @@ BAD_VALUES = {
 def test_a_bad_value_is_refused_by_name_before_any_stream_byte(tiny_daemon, path, stream):
     for field, values in BAD_VALUES.items():
         for value in values:
-            assert field in refusal(tiny_daemon, path, BASES[path] | {"stream": stream, field: value}), value
+            error = error_of(tiny_daemon, path, BASES[path] | {"stream": stream, field: value})
+            assert field in error["message"], value
+            if "context length" not in error["message"]:
+                assert error["param"].partition(".")[0] == field, error
+
+
+@pytest.mark.parametrize(
+    ("path", "fields", "status", "param"),
+    [
+        (CHAT, {"model": "other"}, 404, "model"),
+        (CHAT, {"max_completion_tokens": 0}, 400, "max_completion_tokens"),
+        (CHAT, {"messages": [*HELLO, {"role": "user"}]}, 400, "messages[1]"),
+        (CHAT, {"tool_choice": "required"}, 400, "tool_choice"),
+        (COMPLETIONS, {"prompt": [VOCAB]}, 400, "prompt"),
+        (COMPLETIONS, {"prompt": ["a", 1]}, 400, "prompt[1]"),
+        (COMPLETIONS, {"prompt": [1] * LIMIT}, 400, None),
+    ],
+)
+def test_param_is_the_field_at_fault(tiny_daemon, path, fields, status, param):
+    assert error_of(tiny_daemon, path, BASES[path] | fields, status)["param"] == param
 
 
 @pytest.mark.parametrize(
@@ -261,6 +280,31 @@ def test_alternatives_never_share_a_key(tiny_daemon):
         tiny_daemon, COMPLETIONS, prompt="a", logprobs=1, return_token_ids=True, return_tokens_as_token_ids=True
     )["choices"][0]
     assert choice["logprobs"]["tokens"] == [f"token_id:{token}" for token in choice["token_ids"]]
+
+
+def test_logprobs_with_a_tokenizer_that_adds_a_space_and_has_byte_tokens(serve, tmp_path):
+    vocabulary = ["<s>", "▁", "a", "▁a", "<0x20>", "<0x61>"]
+    folder = write_tiny_model(tmp_path, tokenizer=False, vocab_size=len(vocabulary))
+    spaces = {"type": "Replace", "pattern": {"String": "▁"}, "content": " "}
+    tokenizer = {
+        "added_tokens": [byte_tokenizer()["added_tokens"][0] | {"id": 0, "content": "<s>"}],
+        "pre_tokenizer": {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": False},
+        "post_processor": {
+            "type": "TemplateProcessing",
+            "single": [{"SpecialToken": {"id": "<s>"}}, {"Sequence": {"id": "A"}}],
+            "special_tokens": {"<s>": {"ids": [0]}},
+        },
+        "decoder": {"type": "Sequence", "decoders": [spaces, {"type": "ByteFallback"}, {"type": "Fuse"}]},
+        "model": {"type": "BPE", "vocab": {text: i for i, text in enumerate(vocabulary)}, "merges": ["▁ a"]},
+    }
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    fields = {"prompt": "a aa", "echo": True, "logprobs": 6, "max_tokens": 2, "logit_bias": {"5": 100}}
+    choice = both_ways(serve(folder, "--load-format", "dummy"), COMPLETIONS, **fields)["choices"][0]
+    logprobs = choice["logprobs"]
+    assert (choice["text"], logprobs["tokens"]) == ("a aaaa", ["<s>", " a", " a", "a", "a", "a"])
+    assert logprobs["text_offset"] == [0, 0, 1, 3, 4, 5]
+    assert [len(top) for top in logprobs["top_logprobs"][1:]] == [6] * 5
+    assert [top["a"] for top in logprobs["top_logprobs"][3:]] == logprobs["token_logprobs"][3:]
 
 
 def test_the_context_can_be_filled_exactly(tiny_daemon):

@@ -5,7 +5,7 @@ import json
 import openai
 import pytest
 
-from support.openai_http import CHAT, COMPLETIONS, both_ways, chunks, refusal, whole
+from support.openai_http import CHAT, COMPLETIONS, both_ways, chunks, error_of, refusal, whole
 from support.scripted_model import POISON, write_scripted_model
 from support.tiny_model import END_OF_TURN
 
@@ -148,10 +148,9 @@ def test_a_reply_cut_anywhere_serves_as_history(daemon):
 def test_the_openai_client_completes_a_tool_round(daemon):
     client = openai.OpenAI(base_url=f"{daemon.url}/v1", api_key="none", max_retries=0)
     request = {"model": "", "tools": TOOLS, "extra_body": {"chat_template_kwargs": {"cue": "2"}}}
-    strict_tools = [tool | {"function": tool["function"] | {"strict": True}} for tool in TOOLS]
-    with client.chat.completions.stream(messages=QUESTION, **request | {"tools": strict_tools}) as stream:
+    with client.chat.completions.stream(messages=QUESTION, **request) as stream:
         streamed = stream.get_final_completion().choices[0].message
-    assert [call.function.parsed_arguments for call in streamed.tool_calls] == [WEATHER, {}]
+    assert [json.loads(call.function.arguments) for call in streamed.tool_calls] == [WEATHER, {}]
 
     message = client.chat.completions.create(messages=QUESTION, **request).choices[0].message
     results = [{"role": "tool", "tool_call_id": call.id, "content": "fine"} for call in message.tool_calls]
@@ -160,6 +159,28 @@ def test_the_openai_client_completes_a_tool_round(daemon):
     assert [call["function"]["arguments"] for call in seen["messages"][1]["tool_calls"]] == [WEATHER, {}]
     assert None not in seen["messages"][1].values()
     assert (seen["messages"][2:], seen["tools"]) == (results, TOOLS)
+
+
+def test_a_strict_tool_is_refused_where_it_could_be_called(daemon):
+    def tools(strict):
+        return [TOOLS[0], {"type": "function", "function": {"name": "f", "strict": strict}}]
+
+    assert error_of(daemon, CHAT, {"messages": QUESTION, "tools": tools(True)})["param"] == "tools[1].function.strict"
+    assert chat(daemon, "1", tools=tools(False))["message"]["content"] == STORY
+    assert chat(daemon, "1", tools=tools(True), tool_choice="none")["message"]["content"] == STORY
+    assert given_to_template(daemon, messages=QUESTION, tools=tools(True))["tools"] == tools(True)
+
+
+def test_huge_integers_are_rounded_in_a_schema_but_not_in_a_call(daemon):
+    def tools(*values):
+        return [{"type": "function", "function": {"name": "f", "parameters": {"enum": values}}}]
+
+    exact, huge = [2**63 - 1, -(2**63), 1e-300, f'"{2**64}'], [2**63, 2**64 - 1, -(2**63) - 1, 10**30]
+    call = {"function": {"name": "f", "arguments": json.dumps({"id": 2**64 - 1})}}
+    messages = [{"role": "assistant", "tool_calls": [call]}]
+    seen = given_to_template(daemon, messages=messages, tools=tools(*exact, *huge))
+    assert json.dumps(seen["tools"]) == json.dumps(tools(*exact, *map(float, huge)))
+    assert seen["messages"][0]["tool_calls"] == [call]
 
 
 def test_messages_reach_the_template_as_vllm_converts_them(daemon):

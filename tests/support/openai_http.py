@@ -17,14 +17,18 @@ def whole(daemon: Daemon, path: str, **body: Any) -> Any:
     return response.json()
 
 
-def refusal(daemon: Daemon, path: str, body: object, status: int = 400) -> str:
-    """The message of an error, whose shape is checked."""
+def error_of(daemon: Daemon, path: str, body: object, status: int = 400) -> Any:
+    """The error that a request gets, after checking its shape."""
     response = daemon.post(path, body)
     assert response.status == status, response.body[:500]
     assert response.headers["content-type"] == "application/json"
     error = response.json()["error"]
     assert set(error) == {"message", "type", "param", "code"}
-    return error["message"]
+    return error
+
+
+def refusal(daemon: Daemon, path: str, body: object, status: int = 400) -> str:
+    return error_of(daemon, path, body, status)["message"]
 
 
 def parse_events(body: bytes) -> list[Any]:

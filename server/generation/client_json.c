@@ -1,0 +1,94 @@
+#include "server/generation/client_json.h"
+
+#include <ctype.h>
+#include <string.h>
+
+/* At or beyond the end of the text if there is none. */
+static size_t closing_quote(pd_str text, size_t opening) {
+    size_t i = opening + 1;
+    while (i < text.size && text.data[i] != '"') i += text.data[i] == '\\' ? 2 : 1;
+    return i;
+}
+
+/* Before jansson sees the text, since a value costs it up to 100 times the bytes that spell it. */
+static pd_status check_json_shape(pd_str text, pd_error *err) {
+    int64_t depth = 0;
+    size_t n_values = 0, n_containers = 0;
+    for (size_t i = 0; i < text.size; i++) {
+        char byte = text.data[i];
+        if (byte == '"') {
+            i = closing_quote(text, i);
+        } else if (byte == '[' || byte == '{') {
+            n_containers++;
+            if (++depth > PD_GEN_MAX_JSON_DEPTH)
+                return pd_fail(err, PD_INVALID, "the JSON is nested more than %d deep", PD_GEN_MAX_JSON_DEPTH);
+        } else {
+            depth -= byte == ']' || byte == '}';
+            n_values += byte == ',';
+        }
+    }
+    if (n_values > PD_GEN_MAX_JSON_VALUES)
+        return pd_fail(err, PD_TOO_LARGE, "the JSON has more than %d values", PD_GEN_MAX_JSON_VALUES);
+    if (n_containers > PD_GEN_MAX_JSON_CONTAINERS)
+        return pd_fail(err, PD_TOO_LARGE, "the JSON has more than %d objects and arrays", PD_GEN_MAX_JSON_CONTAINERS);
+    return PD_OK;
+}
+
+static bool is_huge_integer(pd_str number) {
+    bool is_negative = number.data[0] == '-';
+    const char *limit = is_negative ? "-9223372036854775808" : "9223372036854775807";
+    for (size_t i = is_negative; i < number.size; i++)
+        if (!isdigit((unsigned char)number.data[i])) return false;
+    return number.size == strlen(limit) ? memcmp(number.data, limit, number.size) > 0 : number.size > strlen(limit);
+}
+
+/* Copies the text with ".0" after each integer that jansson cannot hold. */
+static void spell_huge_integers_as_reals(pd_str text, pd_buf *out) {
+    size_t copied = 0;
+    for (size_t i = 0; i < text.size;) {
+        size_t start = i;
+        while (i < text.size && text.data[i] && strchr("0123456789+-.eE", text.data[i])) i++;
+        if (i == start) {
+            i = (text.data[i] == '"' ? closing_quote(text, i) : i) + 1;
+        } else if (is_huge_integer((pd_str){text.data + start, i - start})) {
+            pd_buf_append(out, text.data + copied, i - copied);
+            pd_buf_puts(out, ".0");
+            copied = i;
+        }
+    }
+    pd_buf_append(out, text.data + copied, text.size - copied);
+}
+
+static json_t *load(pd_str text, json_error_t *error) {
+    return json_loadb(text.size ? text.data : "", text.size, JSON_ALLOW_NUL | JSON_DECODE_ANY, error);
+}
+
+static pd_status parse(pd_str text, bool may_round, json_t **out, pd_error *err) {
+    *out = NULL;
+    PD_TRY(check_json_shape(text, err));
+    json_error_t error;
+    *out = load(text, &error);
+    if (!*out && may_round && json_error_code(&error) == json_error_numeric_overflow) {
+        pd_buf respelt = {0};
+        spell_huge_integers_as_reals(text, &respelt);
+        bool copied = !respelt.failed;
+        if (copied) *out = load(pd_buf_str(&respelt), &error);
+        pd_buf_free(&respelt);
+        if (!copied) return pd_fail_no_memory(err);
+    }
+    if (*out) return PD_OK;
+    if (json_error_code(&error) == json_error_out_of_memory) return pd_fail_no_memory(err);
+    return pd_fail(err, PD_INVALID, "invalid JSON at line %d, column %d: %s", error.line, error.column, error.text);
+}
+
+pd_status pd_gen_parse_json(pd_str text, json_t **out, pd_error *err) { return parse(text, true, out, err); }
+pd_status pd_gen_parse_json_exactly(pd_str text, json_t **out, pd_error *err) { return parse(text, false, out, err); }
+
+pd_str pd_gen_json_text(const json_t *value) {
+    return json_is_string(value) ? (pd_str){json_string_value(value), json_string_length(value)} : pd_str_of("");
+}
+
+json_t *pd_gen_json_member(const json_t *object, const char *key) {
+    json_t *member = json_object_get(object, key);
+    return json_is_null(member) ? NULL : member;
+}
