@@ -59,22 +59,38 @@ need_packages() {
         --no-install-recommends install "${missing[@]}" </dev/null >/dev/null
 }
 
+# unpack FOLDER PACKAGE...: the files of the first package that apt knows, in $cache/FOLDER and not installed.
+unpack() {
+    local folder=$cache/$1 scratch
+    shift
+    say "Unpacking $1 into $folder"
+    scratch=$(mktemp -d)
+    if ((EUID == 0)); then chown _apt "$scratch"; fi # apt downloads as that user
+    if ! download_one "$scratch" "$@" 2>/dev/null; then
+        update_apt
+        download_one "$scratch" "$@" || return
+    fi
+    mkdir -p "$cache"
+    rm -rf "$folder" "$folder.new"
+    dpkg -x "$scratch"/*.deb "$folder.new" && mv "$folder.new" "$folder" && rm -r "$scratch"
+}
+
+download_one() (
+    cd "$1" || return
+    for package in "${@:2}"; do apt-get -qq download "$package" && return; done
+)
+
 # Only the package's C sources are of use, and installing it would bring Node.js.
 need_llhttp() {
     [[ ! -f $cache/llhttp/usr/share/llhttp/llhttp.c && ! -f /usr/share/llhttp/llhttp.c ]] && has apt-get || return 0
-    say "Unpacking node-llhttp into $cache/llhttp"
-    local scratch
-    scratch=$(mktemp -d)
-    if ((EUID == 0)); then chown _apt "$scratch"; fi # apt downloads as that user
-    if ! (cd "$scratch" && apt-get -qq download node-llhttp 2>/dev/null); then
-        update_apt
-        (cd "$scratch" && apt-get -qq download node-llhttp)
-    fi
-    mkdir -p "$cache"
-    rm -rf "$cache/llhttp" "$cache/llhttp.new"
-    dpkg -x "$scratch"/*.deb "$cache/llhttp.new"
-    mv "$cache/llhttp.new" "$cache/llhttp"
-    rm -r "$scratch"
+    unpack llhttp node-llhttp
+}
+
+# Older releases have it only in the prometheus package, and installing that would start a server.
+need_promtool() {
+    PATH=$PATH:$cache/promtool/usr/bin
+    if has promtool || ! has apt-get; then return; fi
+    unpack promtool promtool prometheus || say "promtool cannot be had, so its test will be skipped"
 }
 
 has_libraries() {
@@ -133,6 +149,7 @@ set_up_build() {
 
 set_up_tests() {
     need_packages "${test_packages[@]}"
+    need_promtool
     need_libraries "${test_libraries[@]}"
 }
 

@@ -68,7 +68,7 @@ def test_counters_agree_with_the_replies(daemon):
     assert [buckets[bound] for bound in ("2.0", "5.0", "2000.0", "+Inf")] == [0, 5, 5, 5]
 
 
-@pytest.mark.skipif(not shutil.which("promtool"), reason="promtool, from the prometheus package, is not installed")
+@pytest.mark.skipif(not shutil.which("promtool"), reason="promtool is not on PATH; ./dev pytest fetches it")
 def test_promtool_objects_only_to_the_colon(daemon):
     page = daemon.get("/metrics").body.replace(b"vllm:", b"vllm_").replace(b"paged:", b"paged_")
     result = subprocess.run(["promtool", "check", "metrics"], input=page, capture_output=True, check=False)
