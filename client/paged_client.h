@@ -3,8 +3,8 @@
  * Calls block. One thread at a time may use a client, and any number of clients may run side by side. The library
  * starts no threads, handles no signals and prints nothing.
  *
- * Structs grow only at their ends. Those that you fill begin with their size, so that a program and a library of
- * different versions agree on them; zero every field that you do not set. */
+ * Structs grow only at their ends, and the small ones inside a request not at all. A request begins with its size, so
+ * that a program and a library of different versions agree on it; zero every field that you do not set. */
 #ifndef PAGED_CLIENT_H
 #define PAGED_CLIENT_H
 
