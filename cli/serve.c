@@ -1,5 +1,6 @@
 #include "base/log.h"
 #include "cli/commands.h"
+#include "cli/serve_keys.h"
 #include "cli/serve_load.h"
 
 #include <stdlib.h>
@@ -37,20 +38,21 @@ static pd_status serve(const pd_serve_options *options, const pd_server_config *
 
 static int run(const void *parsed) {
     pd_serve_options options = *(const pd_serve_options *)parsed;
-    /* A deployment that comes from vLLM must not find its port unlocked. */
-    const char *vllm_key = getenv("VLLM_API_KEY");
-    if (!options.api_keys.count && vllm_key && *vllm_key) options.api_keys = (pd_text_list){&vllm_key, 1};
     pd_error err;
     if (pd_serve_check_options(&options, &err) != PD_OK) return pd_command_misuse(&pd_serve_command, "%s", err.message);
     pd_log_set_level(options.log_level);
 
+    pd_serve_keys keys = {0};
+    pd_status status = pd_serve_keys_gather(options.api_keys, options.api_key_file, &keys, &err);
+    options.api_keys = keys.list;
     pd_server_config config = pd_serve_server_config(&options);
     json_t *origin_list = NULL;
     const char **origins = NULL;
-    pd_status status = expand_origin_list(&config, &origin_list, &origins, &err);
+    if (status == PD_OK) status = expand_origin_list(&config, &origin_list, &origins, &err);
     if (status == PD_OK) status = serve(&options, &config, &err);
     free(origins);
     json_decref(origin_list);
+    pd_serve_keys_free(&keys);
     return status == PD_OK ? PD_EXIT_OK : pd_command_failure(&pd_serve_command, &err);
 }
 

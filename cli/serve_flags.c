@@ -25,6 +25,7 @@ static const pd_flag listening[] = {
     {"api-key", FIELD(api_keys),
      .help = "keys, of which a client must send one; each has its own share and prefix cache", .value_name = "KEY",
      .takes_several = true, .variable = "PAGED_API_KEY"},
+    {"api-key-file", FIELD(api_key_file), .help = "more keys, one a line", .value_name = "FILE"},
     {"allowed-origins", FIELD(allowed_origins), .help = "an origin that browsers may call from, or *",
      .value_name = "ORIGIN"},
     {"log-level", FIELD(log_level), .help = "the least severe lines to log", .choices = "debug|info|warning|error",
@@ -53,6 +54,7 @@ static const pd_flag model[] = {
     {"chat-template", FIELD(chat_template), .help = "in place of the model's", .value_name = "FILE"},
     {"default-chat-template-kwargs", FIELD(template_defaults), .value_name = "JSON",
      .help = "variables for the chat template, unless a request sets them"},
+    {"escape-special-tokens", FIELD(escape_special_tokens), .help = "text in messages never becomes a special token"},
     {"tool-call-parser", FIELD(tool_call_parser), .value_name = "NAME",
      .help = "hermes, llama3_json or none; by default inferred from the template"},
     {"reasoning-parser", FIELD(reasoning_parser), .value_name = "NAME",
@@ -117,6 +119,8 @@ static const pd_flag limits[] = {
      SECONDS},
     {"stall-timeout", FIELD(limits.stall_timeout_s), .help = "for a client that has stopped reading", SECONDS},
     {"idle-timeout", FIELD(limits.idle_timeout_s), .help = "for a connection without requests", SECONDS},
+    {"queue-timeout", FIELD(limits.queue_timeout_s), .help = "for a request to leave the queue; then it gets 429",
+     SECONDS},
     {"watchdog-timeout", FIELD(limits.watchdog_s), .help = "/livez fails when a step takes longer", SECONDS},
     {"shutdown-timeout", FIELD(shutdown_timeout), .help = "for running requests, after SIGTERM",
      .value_name = "SECONDS", .max = MAX_SECONDS},
@@ -262,6 +266,7 @@ pd_server_config pd_serve_server_config(const pd_serve_options *options) {
     OVERRIDE(header_timeout_s);
     OVERRIDE(stall_timeout_s);
     OVERRIDE(idle_timeout_s);
+    OVERRIDE(queue_timeout_s);
     OVERRIDE(watchdog_s);
 #undef OVERRIDE
     if (options->shutdown_timeout.given) config.limits.drain_timeout_s = options->shutdown_timeout.value;

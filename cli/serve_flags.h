@@ -9,7 +9,7 @@
 
 /* A number that is zero, or not `given`, leaves its layer's default in place. */
 typedef struct {
-    const char *host, *uds, *ssl_certfile, *ssl_keyfile;
+    const char *host, *uds, *ssl_certfile, *ssl_keyfile, *api_key_file;
     uint32_t port;
     pd_text_list api_keys, allowed_origins;
     uint32_t log_level;
@@ -18,7 +18,7 @@ typedef struct {
     pd_text_list served_names;
     const char *load_format, *generation_config, *sampling_defaults;
     const char *tokenizer, *chat_template, *template_defaults, *tool_call_parser, *reasoning_parser;
-    bool skip_tokenizer;
+    bool escape_special_tokens, skip_tokenizer;
 
     pd_model_options loading;
     const char *dtype, *kv_cache_dtype, *plan_dir;

@@ -159,6 +159,7 @@ pd_status pd_served_model_load(void *context, pd_generator_config *out, pd_error
     out->engine = served->engine;
     out->tokenizer = served->tokenizer;
     out->chat_template = served->chat_template;
+    out->escape_special_tokens = options->escape_special_tokens;
     out->root = served->default_name = pd_serve_model_name(options);
     out->names = options->served_names.count ? options->served_names.items : &served->default_name;
     out->n_names = options->served_names.count ? options->served_names.count : 1;

@@ -15,6 +15,7 @@ typedef struct {
     double header_timeout_s; /* for a request's headers as a whole, and for silence in its body */
     double stall_timeout_s;  /* for a client that reads nothing of what waits for it */
     double idle_timeout_s;   /* for a connection without requests */
+    double queue_timeout_s;  /* for a request of which nothing has started */
     double watchdog_s;       /* liveness fails when work is pending and no step has ended for this long */
     double drain_timeout_s;  /* for running requests, after SIGTERM */
 } pd_server_limits;

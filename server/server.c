@@ -53,6 +53,7 @@ pd_server_config pd_server_default_config(void) {
                    .stall_timeout_s = 60,
                    /* Load balancers reuse a connection for up to ten minutes, and it must not close under them. */
                    .idle_timeout_s = 620,
+                   .queue_timeout_s = 1800,
                    .watchdog_s = 120,
                    .drain_timeout_s = 30},
     };
@@ -151,6 +152,7 @@ static void turn(pd_server *server) {
     if (!server->engine || uv_now(&server->loop) < server->next_watchdog_ms) return;
     server->next_watchdog_ms = uv_now(&server->loop) + WATCHDOG_PERIOD_MS;
     watch_engine(server);
+    pd_generator_expire_queued(server->grpc.generator, server->config.limits.queue_timeout_s);
 }
 
 static void enter_phase(pd_server *server, pd_phase phase) {

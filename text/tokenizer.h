@@ -26,6 +26,7 @@ void pd_tokens_free(pd_tokens *tokens);
 typedef struct {
     bool add_special_tokens; /* BOS and the like: true for a plain prompt, false for a rendered chat template */
     bool special_as_text;    /* "<|im_end|>" in the text stays text (transformers' split_special_tokens) */
+    bool has_escapes;        /* parts of the text come from pd_tokenizer_escape */
     size_t max_tokens;       /* 0 for no limit */
 } pd_encode_options;
 
@@ -33,6 +34,9 @@ typedef struct {
  * PD_TOO_LARGE as soon as it is certain that there are more than max_tokens ids, without tokenizing the rest. */
 pd_status pd_tokenizer_encode(const pd_tokenizer *tokenizer, pd_str text, pd_encode_options options, pd_tokens *out,
                               pd_error *err);
+/* Appends `text` in a form that gives no special token, even if other text is put after it, and otherwise the same ids.
+ * Encode the whole with `has_escapes`. PD_INVALID for text that normalizing would turn into a special token. */
+pd_status pd_tokenizer_escape(const pd_tokenizer *tokenizer, pd_str text, pd_buf *out, pd_error *err);
 /* Appends valid UTF-8, with U+FFFD for bytes that make no character. The caller checks out->failed. */
 void pd_tokenizer_decode(const pd_tokenizer *tokenizer, const int32_t *ids, size_t count, bool skip_special_tokens,
                          pd_buf *out);

@@ -39,7 +39,8 @@ struct pd_generation {
     uint32_t n_open_choices;       /* that the engine may still name; a last TOKEN is followed by a FINISH */
     pd_gen_usage usage;
 
-    pd_link link;
+    pd_link link, queued_link;
+    uint64_t queued_ns; /* 0 unless it is among the queued */
     bool unannounced, paused;
     bool in_use; /* by a job, or by a function here that is calling back: then that one frees the memory */
     bool freed;
@@ -65,8 +66,14 @@ static void release(pd_generation *generation) {
     if (generation->freed) destroy(generation);
 }
 
+static void leave_queue(pd_generation *generation) {
+    if (generation->queued_ns) pd_list_remove(&generation->generator->queued, &generation->queued_link);
+    generation->queued_ns = 0;
+}
+
 /* Takes from the engine whatever still runs. */
 static void withdraw(pd_generation *generation, pd_outcome outcome) {
+    leave_queue(generation);
     for (uint32_t i = 0; i < generation->n_prompts && generation->n_open_choices; i++)
         if (generation->prompts[i].id)
             pd_engine_cancel(generation->generator->config.engine, generation->prompts[i].id);
@@ -137,6 +144,8 @@ static pd_status submit(pd_generation *generation, pd_error *err) {
             return status;
         }
     }
+    generation->queued_ns = pd_now_ns();
+    pd_list_append(&generation->generator->queued, &generation->queued_link);
     if (generation->paused) pd_generation_set_paused(generation, true);
     return PD_OK;
 }
@@ -240,6 +249,19 @@ void pd_gen_announce(pd_generator *generator) {
     }
 }
 
+void pd_generator_expire_queued(pd_generator *generator, double timeout_s) {
+    pd_gen_announce(generator);
+    while (generator->queued.first) {
+        pd_generation *generation = PD_OWNER(generator->queued.first, pd_generation, queued_link);
+        if (pd_seconds_since(generation->queued_ns) <= timeout_s) return;
+        pd_error error;
+        pd_error_set(&error, PD_BUSY, "the request waited in the queue for %g s; try again later", timeout_s);
+        generation->in_use = true;
+        end(generation, &error);
+        release(generation);
+    }
+}
+
 /* Running */
 
 static pd_status add_token(prompt_run *prompt, choice_run *choice, const pd_engine_event *event, pd_gen_delta *delta,
@@ -314,6 +336,7 @@ void pd_gen_handle_event(const pd_engine_event *event, uint64_t now_ns) {
     generation->in_use = true;
     switch (event->kind) {
     case PD_EVENT_STARTED:
+        leave_queue(generation);
         prompt->started_ns = now_ns;
         generation->generator->metrics.prompt_tokens += prompt->info.n_tokens;
         break;

@@ -21,6 +21,7 @@ typedef struct {
     pd_engine *engine;                     /* the generator becomes its owner thread and sets its wake callback */
     const pd_tokenizer *tokenizer;         /* NULL: token ids in and out */
     const pd_chat_template *chat_template; /* NULL: messages are refused */
+    bool escape_special_tokens;            /* only the template's own text may become special tokens */
     pd_reply_format reply_format;
     pd_generation_defaults defaults;
 
@@ -55,12 +56,15 @@ pd_status pd_generator_check_model(const pd_generator *generator, pd_str name, p
 pd_workers *pd_generator_workers(pd_generator *generator);
 /* Like pd_gen_request_free, but large messages, which take long to free, go to a worker. */
 void pd_generator_discard(pd_generator *generator, pd_gen_request *request);
+/* Ends with PD_BUSY each generation that has been queued for longer than this, with no prompt started. Calls `ended`.
+ */
+void pd_generator_expire_queued(pd_generator *generator, double timeout_s);
 /* For ids. Not secret. */
 uint64_t pd_generator_random(pd_generator *generator);
 /* Appends the Prometheus text exposition. Never waits for a step. */
 void pd_generator_write_metrics(const pd_generator *generator, pd_buf *out);
 
-/* No callback runs inside a call of this header. Any of them may call pd_generation_free. */
+/* No callback runs inside the calls below. Any of them may call pd_generation_free. */
 typedef struct {
     /* The engine has queued every prompt, so only a fault can still fail the request: the time for a stream's
      * headers. May be NULL. */

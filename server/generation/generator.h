@@ -12,6 +12,7 @@ struct pd_generator {
     bool closing;
     uv_async_t wake;
     pd_list unannounced; /* generations queued in pd_gen_start, which may not call `accepted` */
+    pd_list queued;      /* generations that the engine has and has not started, oldest first */
     pd_rng rng;
     pd_gen_scratch scratch;
     pd_metrics metrics;

@@ -1,5 +1,7 @@
 #include "server/generation/messages.h"
 
+#include "server/generation/escape.h"
+
 #include <string.h>
 
 enum { MAX_ROLE_BYTES = 32 };
@@ -166,7 +168,9 @@ static pd_status check_tools(const json_t *tools, pd_error *err) {
     return PD_OK;
 }
 
-pd_status pd_gen_render_messages(const pd_chat_template *chat, pd_gen_request *request, pd_buf *out, pd_error *err) {
+pd_status pd_gen_render_messages(const pd_generator_config *config, pd_gen_request *request, pd_buf *out,
+                                 pd_error *err) {
+    const pd_chat_template *chat = config->chat_template;
     for (size_t i = 0; i < json_array_size(request->messages); i++) {
         pd_status status = convert_message(chat, json_array_get(request->messages, i), err);
         if (status != PD_OK) {
@@ -182,6 +186,7 @@ pd_status pd_gen_render_messages(const pd_chat_template *chat, pd_gen_request *r
         .add_generation_prompt = pd_opt_bool_or(request->add_generation_prompt, !request->continue_final_message),
         .continue_final_message = request->continue_final_message,
     };
+    if (config->escape_special_tokens) return pd_gen_render_escaped(chat, config->tokenizer, input, out, err);
     return pd_chat_template_render(chat, &input, out, err);
 }
 

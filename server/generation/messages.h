@@ -2,11 +2,11 @@
 #ifndef PD_SERVER_GENERATION_MESSAGES_H
 #define PD_SERVER_GENERATION_MESSAGES_H
 
-#include "server/generation/request.h"
-#include "text/chat_template.h"
+#include "server/generation/generation.h"
 
 /* Checks the request's messages and tools, rewrites the messages in place, and appends the prompt. Any thread. */
-pd_status pd_gen_render_messages(const pd_chat_template *chat, pd_gen_request *request, pd_buf *out, pd_error *err);
+pd_status pd_gen_render_messages(const pd_generator_config *config, pd_gen_request *request, pd_buf *out,
+                                 pd_error *err);
 /* For a request that generates: nothing holds a call to its tool's schema, so `strict` cannot be promised. */
 pd_status pd_gen_refuse_strict_tools(const pd_gen_request *request, pd_error *err);
 /* After rendering: appends the last message's text if it is the assistant's. */

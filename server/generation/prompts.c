@@ -48,8 +48,9 @@ size_t pd_gen_input_bytes(const pd_gen_request *request) {
 static pd_status encode_messages(const pd_generator_config *config, pd_gen_request *request, pd_encode_options options,
                                  pd_gen_encoded *out, pd_error *err) {
     pd_buf text = {0};
-    pd_status status = pd_gen_render_messages(config->chat_template, request, &text, err);
+    pd_status status = pd_gen_render_messages(config, request, &text, err);
     if (status == PD_OK) {
+        options.has_escapes = config->escape_special_tokens;
         out->starts_in_reasoning = pd_reply_starts_in_reasoning(config->reply_format, pd_buf_str(&text));
         status = pd_tokenizer_encode(config->tokenizer, pd_buf_str(&text), options, &out->tokens, err);
     }

@@ -256,6 +256,25 @@ def test_a_full_queue_is_resource_exhausted(cramped, pb):
     wait_for_requests(cramped, 0)
 
 
+def test_time_in_the_queue_is_limited_but_time_running_is_not(serve, flags, pb):
+    daemon = serve(*flags, "--queue-timeout", 0.5)
+    running = [daemon.inference.Generate(pb.GenerateRequest(**REQUEST)) for _ in range(2)]
+    wait_for_requests(daemon, 2)
+    late = daemon.inference.Generate(pb.GenerateRequest(prompt="a"))
+    with Http1(daemon) as plain, Http1(daemon) as streamed:
+        plain.post("/v1/completions", {"prompt": ["a", "b"]})
+        streamed.post("/v1/completions", {"prompt": "a", "stream": True})
+        refusal = plain.read()
+        assert refusal.status == 429 and refusal.headers["retry-after"] and b"in the queue" in refusal.body
+        assert b'"code":429' in streamed.read().body
+    assert late.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
+    wait_for_requests(daemon, 2)
+    for call in running:
+        call.cancel()
+    wait_for_requests(daemon, 0)
+    assert_serves(daemon)
+
+
 def test_connections_beyond_the_limit_get_only_probes(serve, flags):
     daemon = serve(*flags, "--max-connections", 2)
 

@@ -74,14 +74,32 @@ static int compare_texts(const void *a, const void *b) {
     return order ? order : left->id - right->id;
 }
 
+static void add_to_set(pd_added_set *set, const pd_added_token *token) {
+    set->tokens[set->count++] = token;
+    set->first_bytes[(uint8_t)token->text.data[0]] = true;
+}
+
 static pd_status fill_set(const pd_added_tokens *added, bool normalized, pd_added_set *set, pd_error *err) {
     set->tokens = calloc(pd_added_count(added) + 1, sizeof *set->tokens);
     if (!set->tokens) return pd_fail_no_memory(err);
     for (size_t i = 0; i < pd_added_count(added); i++) {
         const pd_added_token *token = pd_added_at(added, i);
-        if (token->normalized != normalized || !token->text.size) continue;
-        set->tokens[set->count++] = token;
-        set->first_bytes[(uint8_t)token->text.data[0]] = true;
+        if (token->normalized == normalized && token->text.size) add_to_set(set, token);
+    }
+    qsort(set->tokens, set->count, sizeof *set->tokens, compare_texts);
+    return PD_OK;
+}
+
+static pd_status fill_specials(pd_added_tokens *added, pd_error *err) {
+    pd_added_set *set = &added->specials;
+    set->tokens = calloc(pd_added_count(added) + 1, sizeof *set->tokens);
+    added->special_copies = calloc(pd_added_count(added) + 1, sizeof *added->special_copies);
+    if (!set->tokens || !added->special_copies) return pd_fail_no_memory(err);
+    for (size_t i = 0; i < pd_added_count(added); i++) {
+        pd_added_token *copy = &added->special_copies[i];
+        *copy = *pd_added_at(added, i);
+        copy->text = copy->content;
+        if (copy->special) add_to_set(set, copy);
     }
     qsort(set->tokens, set->count, sizeof *set->tokens, compare_texts);
     return PD_OK;
@@ -92,6 +110,7 @@ pd_status pd_added_finish(pd_added_tokens *added, const pd_normalizer *normalize
     pd_status status = fill_texts(added, normalizer, &memory, err);
     pd_rewrite_memory_free(&memory);
     PD_TRY(status);
+    PD_TRY(fill_specials(added, err));
     PD_TRY(fill_set(added, false, &added->raw, err));
     return fill_set(added, true, &added->normalized, err);
 }
@@ -102,6 +121,8 @@ void pd_added_free(pd_added_tokens *added) {
     pd_buf_free(&added->normalized_texts);
     free(added->raw.tokens);
     free(added->normalized.tokens);
+    free(added->specials.tokens);
+    free(added->special_copies);
 }
 
 /* Among tokens that share their first `depth` bytes, the first whose next byte is at least `byte`. */
@@ -117,7 +138,8 @@ static size_t lower_bound(const pd_added_set *set, size_t low, size_t high, size
     return low;
 }
 
-static const pd_added_token *longest_at(const pd_added_set *set, pd_str text, size_t start) {
+/* `*is_cut` says whether the text ends where a token could still go on. */
+static const pd_added_token *longest_at(const pd_added_set *set, pd_str text, size_t start, bool *is_cut) {
     const pd_added_token *longest = NULL;
     size_t low = 0, high = set->count;
     for (size_t depth = 0; start + depth < text.size; depth++) {
@@ -127,14 +149,21 @@ static const pd_added_token *longest_at(const pd_added_set *set, pd_str text, si
         if (low == high) break;
         if (set->tokens[low]->text.size == depth + 1) longest = set->tokens[low];
     }
+    *is_cut = low < high;
     return longest;
+}
+
+bool pd_added_may_start(const pd_added_set *set, pd_str text, size_t start) {
+    bool is_cut;
+    return longest_at(set, text, start, &is_cut) || is_cut;
 }
 
 static const pd_added_token *search(pd_added_walk *walk) {
     pd_str text = walk->piece.text;
     for (size_t at = walk->searched; walk->set->count && at < text.size; at++) {
         if (!walk->set->first_bytes[(uint8_t)text.data[at]]) continue;
-        const pd_added_token *token = longest_at(walk->set, text, at);
+        bool is_cut;
+        const pd_added_token *token = longest_at(walk->set, text, at, &is_cut);
         if (!token) continue;
         walk->searched = at + token->text.size;
         return token;

@@ -27,6 +27,8 @@ typedef struct {
     int32_t id_bound;
     pd_buf normalized_texts;
     pd_added_set raw, normalized;
+    pd_added_set specials; /* of both passes, by their content */
+    pd_added_token *special_copies;
 } pd_added_tokens;
 
 static inline size_t pd_added_count(const pd_added_tokens *added) { return added->list.size / sizeof(pd_added_token); }
@@ -41,9 +43,12 @@ pd_status pd_added_token_read(const json_t *json, pd_added_token *out, pd_error 
 pd_status pd_added_put(pd_added_tokens *added, const pd_bpe *bpe, pd_added_token token, pd_error *err);
 /* NULL if there is none. Valid until the next put. */
 pd_added_token *pd_added_find(const pd_added_tokens *added, pd_str content);
-/* After the last put: fills in each token's text, and the two sets. */
+/* After the last put: fills in each token's text, and the sets. */
 pd_status pd_added_finish(pd_added_tokens *added, const pd_normalizer *normalizer, pd_error *err);
 void pd_added_free(pd_added_tokens *added);
+
+/* Whether one of the set's tokens starts at `start`, or would if the right text followed. */
+bool pd_added_may_start(const pd_added_set *set, pd_str text, size_t start);
 
 /* Walks through a text. Set the first three fields and zero the rest. */
 typedef struct {

@@ -1,9 +1,11 @@
 #include "base/utf8.h"
+#include "text/tokenizer/escape.h"
 #include "text/tokenizer/parts.h"
 
 typedef struct {
     const pd_tokenizer *tokenizer;
-    bool special_as_text;
+    bool special_as_text, has_escapes;
+    pd_buf unescaped;
     pd_id_output output;
     pd_rewrite_memory normalizer_memory;
     pd_word_sink words;
@@ -29,6 +31,7 @@ static pd_status encode_around(encoding *e, const pd_added_set *set, pd_piece pi
 }
 
 static pd_status encode_normalized(encoding *e, pd_piece piece, pd_error *err) {
+    if (e->has_escapes) PD_TRY(pd_unescape(&piece.text, &e->unescaped, err));
     return pd_pretokenize(e->tokenizer->pretokenizer, piece, &e->words, err);
 }
 
@@ -58,12 +61,14 @@ pd_status pd_tokenizer_encode(const pd_tokenizer *tokenizer, pd_str text, pd_enc
     encoding e = {
         .tokenizer = tokenizer,
         .special_as_text = options.special_as_text || tokenizer->special_as_text,
+        .has_escapes = options.has_escapes,
         .output = {.tokens = out, .limit = limit, .room = limit},
         .words = {.take = encode_word, .context = &e},
     };
     pd_status status = encode_text(&e, text, options.add_special_tokens, err);
     if (status != PD_OK) out->count = old_count;
     pd_rewrite_memory_free(&e.normalizer_memory);
+    pd_buf_free(&e.unescaped);
     pd_word_sink_free(&e.words);
     pd_bpe_memory_free(&e.bpe_memory);
     return status;
