@@ -68,14 +68,19 @@ bool pd_core_can_report(const pd_core *core, uint64_t n_read) {
            core->records.capacity;
 }
 
-/* Moves that have ended are noted first, so that their requests can join this step. New ones start last, so that they
- * never delay it. */
-pd_status pd_core_launch(pd_core *core, bool may_step, bool *launched, pd_error *err) {
-    pd_kv_tiers *tiers = core->cache.tiers;
+pd_status pd_core_move_pages(pd_core *core, pd_error *err) {
+    if (!core->cache.tiers) return PD_OK;
     uint32_t n_ended = 0;
-    *launched = false;
-    if (tiers) PD_TRY(pd_kv_tiers_finish(tiers, &n_ended, err));
+    PD_TRY(pd_kv_tiers_finish(core->cache.tiers, &n_ended, err));
     core->n_moves += n_ended;
+    return pd_kv_tiers_start(core->cache.tiers, err);
+}
+
+/* Pages move before the plan, so that it finds the restored ones and cannot evict those that the last step published,
+ * and after it, for the restores that it has asked for. */
+pd_status pd_core_launch(pd_core *core, bool may_step, bool *launched, pd_error *err) {
+    *launched = false;
+    PD_TRY(pd_core_move_pages(core, err));
 
     pd_step step;
     if (may_step && pd_scheduler_steps_in_flight(core->scheduler) < PD_MAX_STEPS_IN_FLIGHT &&
@@ -84,7 +89,7 @@ pd_status pd_core_launch(pd_core *core, bool may_step, bool *launched, pd_error 
         PD_TRY(core->stepper->ops->forward(core->stepper, &step, err));
         PD_TRY(core->stepper->ops->sample(core->stepper, &step, err));
     }
-    return tiers ? pd_kv_tiers_start(tiers, err) : PD_OK;
+    return core->cache.tiers ? pd_kv_tiers_start(core->cache.tiers, err) : PD_OK;
 }
 
 pd_status pd_core_collect(pd_core *core, pd_error *err) {
@@ -99,8 +104,7 @@ bool pd_core_is_moving_pages(const pd_core *core) { return core->cache.tiers && 
 pd_engine_stats pd_core_stats(const pd_core *core) {
     pd_engine_stats stats;
     pd_scheduler_get_stats(core->scheduler, &stats);
-    if (core->cache.tiers) stats.host = pd_kv_tiers_host_stats(core->cache.tiers);
-    if (core->store) stats.disk = core->store->stats;
+    if (core->cache.tiers) pd_kv_tiers_get_stats(core->cache.tiers, &stats.host, &stats.disk);
     stats.device = core->stepper->ops->stats(core->stepper);
     return stats;
 }

@@ -22,6 +22,8 @@ void pd_core_free(pd_core *core);
 
 /* Whether another step's records fit, when the first `n_read` have been consumed. */
 bool pd_core_can_report(const pd_core *core, uint64_t n_read);
+/* Notes the moves between tiers that have ended, and starts more. Never waits. */
+pd_status pd_core_move_pages(pd_core *core, pd_error *err);
 /* Queues one more step if it may and there is one, and moves pages between tiers. Never waits. */
 pd_status pd_core_launch(pd_core *core, bool may_step, bool *launched, pd_error *err);
 /* Waits for the oldest step and commits it. */

@@ -85,6 +85,23 @@ static void rest(pd_loop *loop, bool for_reader, uint64_t n_read) {
     pthread_mutex_unlock(&loop->mutex);
 }
 
+static pd_status nap_and_move_pages(pd_core *core, pd_error *err) {
+    struct timespec interval = timespec_of(URGENT_POLL_NS);
+    nanosleep(&interval, NULL);
+    return pd_core_move_pages(core, err);
+}
+
+/* A long step publishes far more pages than the staging slots hold. Looked at once a step, a disk would mostly idle. */
+static pd_status await_step(pd_core *core, pd_error *err) {
+    while (pd_core_is_moving_pages(core)) {
+        bool ready;
+        PD_TRY(core->stepper->ops->poll(core->stepper, &ready, err));
+        if (ready) break;
+        PD_TRY(nap_and_move_pages(core, err));
+    }
+    return pd_core_collect(core, err);
+}
+
 static pd_status serve(pd_loop *loop, pd_error *err) {
     pd_core *core = loop->core;
     for (mail news; !(news = take_mail(loop)).stopping;) {
@@ -94,7 +111,7 @@ static pd_status serve(pd_loop *loop, pd_error *err) {
         if (launched && n_in_flight < PD_MAX_STEPS_IN_FLIGHT) continue;
         publish(loop);
         if (n_in_flight) {
-            PD_TRY(pd_core_collect(core, err));
+            PD_TRY(await_step(core, err));
             publish(loop);
         } else {
             rest(loop, !can_report, news.n_read);
@@ -106,11 +123,7 @@ static pd_status serve(pd_loop *loop, pd_error *err) {
 static pd_status wind_down(pd_core *core, pd_error *err) {
     while (pd_scheduler_steps_in_flight(core->scheduler)) PD_TRY(pd_core_collect(core, err));
     if (core->cache.tiers) pd_kv_tiers_begin_flush(core->cache.tiers);
-    for (bool launched; pd_core_is_moving_pages(core);) {
-        PD_TRY(pd_core_launch(core, false, &launched, err));
-        struct timespec interval = timespec_of(URGENT_POLL_NS);
-        nanosleep(&interval, NULL);
-    }
+    while (pd_core_is_moving_pages(core)) PD_TRY(nap_and_move_pages(core, err));
     return PD_OK;
 }
 

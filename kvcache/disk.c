@@ -165,6 +165,7 @@ static void finish_read(disk *d, const task *t) {
 static bool is_passing(int cause) { return cause == ENOENT || cause == EEXIST || cause == EMFILE || cause == ENFILE; }
 
 static void finish_write(disk *d, const task *t) {
+    d->store.stats.skipped_pages += !t->entry;
     if (!t->entry) return;
     if (t->cause) {
         drop_entry(d, t->entry);

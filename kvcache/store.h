@@ -6,13 +6,14 @@
 #include "kvcache/key.h"
 
 /* The most reads, and the most writes, that may be started and not yet polled. */
-enum { PD_KV_STORE_DEPTH = 128 };
+enum { PD_KV_STORE_DEPTH = 1024 };
 
 typedef struct {
     bool enabled; /* false too once a full or failing disk has turned the tier off */
     uint64_t capacity_bytes, used_bytes;
     uint64_t saved_pages, restored_pages;
-    uint64_t failed_pages; /* entries that were torn, foreign, damaged or gone when read */
+    uint64_t skipped_pages; /* evicted from the tier above before their turn to be saved */
+    uint64_t failed_pages;  /* entries that were torn, foreign, damaged or gone when read */
 } pd_tier_stats;
 
 typedef struct {

@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-/* Saves are looked at once a step, so there must be room for those of a few steps of long prompts. */
+/* Room for the saves of a few steps of long prompts. */
 enum { MAX_SAVES = 1024 };
 
 typedef struct {
@@ -20,7 +20,8 @@ typedef struct {
 /* Pages to look at when there is room, each at most once, whatever they hold by then. */
 typedef struct {
     fifo order;
-    bool *is_listed;
+    uint32_t *marks; /* by page: of the key that it was listed for, or 0 */
+    uint64_t n_lost; /* pages that lost that key while they waited */
 } backlog;
 
 struct pd_kv_tiers {
@@ -65,20 +66,30 @@ static move fifo_pop(fifo *queue) {
 }
 
 static bool backlog_init(backlog *list, uint32_t n_pages) {
-    list->is_listed = calloc((size_t)n_pages + 1, sizeof(bool));
-    return list->is_listed && fifo_init(&list->order, n_pages);
+    list->marks = calloc((size_t)n_pages + 1, sizeof *list->marks);
+    return list->marks && fifo_init(&list->order, n_pages);
 }
 
-static void backlog_add(backlog *list, int32_t page) {
-    if (!list->is_listed[page]) fifo_push(&list->order, (move){.page = page});
-    list->is_listed[page] = true;
+static uint32_t mark_of(const pd_kv_pool *pool, int32_t page) {
+    uint32_t bits;
+    memcpy(&bits, pd_kv_pool_key(pool, page)->bytes, sizeof bits);
+    return pd_kv_pool_state(pool, page) == PD_PAGE_ANONYMOUS ? 0 : PD_MAX(bits, 1);
+}
+
+static void backlog_add(backlog *list, const pd_kv_pool *pool, int32_t page) {
+    if (list->marks[page])
+        list->n_lost += list->marks[page] != mark_of(pool, page);
+    else
+        fifo_push(&list->order, (move){.page = page});
+    list->marks[page] = mark_of(pool, page);
 }
 
 /* The next page that is still published, or 0. */
 static int32_t backlog_next(backlog *list, const pd_kv_pool *pool) {
     while (fifo_size(&list->order)) {
         int32_t page = fifo_pop(&list->order).page;
-        list->is_listed[page] = false;
+        list->n_lost += list->marks[page] != mark_of(pool, page);
+        list->marks[page] = 0;
         if (pd_kv_pool_state(pool, page) == PD_PAGE_PUBLISHED) return page;
     }
     return 0;
@@ -129,10 +140,10 @@ void pd_kv_tiers_free(pd_kv_tiers *tiers) {
     if (!tiers) return;
     pd_kv_pool_free(tiers->host);
     free(tiers->unsaved.order.moves);
-    free(tiers->unsaved.is_listed);
+    free(tiers->unsaved.marks);
     free(tiers->saves.moves);
     free(tiers->unwritten.order.moves);
-    free(tiers->unwritten.is_listed);
+    free(tiers->unwritten.marks);
     free(tiers->unread.moves);
     free(tiers->reading_for);
     free(tiers->restores.moves);
@@ -156,12 +167,12 @@ static bool needs_saving(pd_kv_tiers *tiers, int32_t page) {
     int32_t slot = pd_kv_pool_find(tiers->host, key);
     if (!slot) return for_store || tiers->keeps_host_copies;
     pd_kv_pool_touch(tiers->host, slot);
-    if (for_store) backlog_add(&tiers->unwritten, slot);
+    if (for_store) backlog_add(&tiers->unwritten, tiers->host, slot);
     return false;
 }
 
 void pd_kv_tiers_offer(pd_kv_tiers *tiers, int32_t page) {
-    if (needs_saving(tiers, page)) backlog_add(&tiers->unsaved, page);
+    if (needs_saving(tiers, page)) backlog_add(&tiers->unsaved, tiers->device, page);
 }
 
 static void start_writes(pd_kv_tiers *tiers) {
@@ -198,7 +209,7 @@ static void finish_save(pd_kv_tiers *tiers, move save) {
     pd_kv_pool_publish(tiers->host, save.slot, pd_kv_pool_key(tiers->device, save.page));
     pd_kv_pool_unpin(tiers->device, save.page);
     pd_kv_pool_release(tiers->host, save.slot);
-    if (tiers->store) backlog_add(&tiers->unwritten, save.slot);
+    if (tiers->store) backlog_add(&tiers->unwritten, tiers->host, save.slot);
     tiers->host_stats.saved_pages++;
 }
 
@@ -303,9 +314,17 @@ bool pd_kv_tiers_busy(const pd_kv_tiers *tiers) {
            tiers->n_writes || fifo_size(&tiers->unread) || tiers->n_reads || fifo_size(&tiers->restores);
 }
 
-pd_tier_stats pd_kv_tiers_host_stats(const pd_kv_tiers *tiers) {
-    if (!tiers->host_stats.enabled) return (pd_tier_stats){0};
-    pd_tier_stats stats = tiers->host_stats;
-    stats.used_bytes = stats.capacity_bytes - pd_kv_pool_usage(tiers->host).n_free * tiers->page_bytes;
-    return stats;
+void pd_kv_tiers_get_stats(const pd_kv_tiers *tiers, pd_tier_stats *host, pd_tier_stats *store) {
+    *host = *store = (pd_tier_stats){0};
+    if (tiers->store) {
+        *store = tiers->store->stats;
+        store->skipped_pages += tiers->unsaved.n_lost + tiers->unwritten.n_lost;
+    }
+    if (tiers->host_stats.enabled) {
+        *host = tiers->host_stats;
+        host->used_bytes = host->capacity_bytes - pd_kv_pool_usage(tiers->host).n_free * tiers->page_bytes;
+        host->skipped_pages = tiers->unsaved.n_lost;
+    } else {
+        store->restored_pages += tiers->host_stats.restored_pages;
+    }
 }

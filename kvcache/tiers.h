@@ -50,6 +50,7 @@ bool pd_kv_tiers_busy(const pd_kv_tiers *tiers);
 /* Before stopping: from now on only the store matters, and no page that it lacks is dropped on the way there. */
 void pd_kv_tiers_begin_flush(pd_kv_tiers *tiers);
 
-pd_tier_stats pd_kv_tiers_host_stats(const pd_kv_tiers *tiers);
+/* A tier that is not there is all zeros. A page that is found in a staging slot counts as restored from the store. */
+void pd_kv_tiers_get_stats(const pd_kv_tiers *tiers, pd_tier_stats *host, pd_tier_stats *store);
 
 #endif

@@ -169,6 +169,13 @@ static pd_status collect(pd_stepper *stepper, const pd_seq_result **results, pd_
     return PD_OK;
 }
 
+static pd_status poll_oldest(pd_stepper *stepper, bool *ready, pd_error *err) {
+    pd_runner *runner = (pd_runner *)stepper;
+    *ready = true;
+    if (runner->deferred) return PD_OK;
+    return runner->device->ops->poll(runner->device, runner->flights[runner->n_collected % N_FLIGHTS].done, ready, err);
+}
+
 /* ---------------------------------------------------------------- the rest of the table */
 
 static pd_status alloc_host(pd_stepper *stepper, size_t bytes, void **out, pd_error *err) {
@@ -210,6 +217,7 @@ static pd_stepper_stats stats(const pd_stepper *stepper) {
 static const pd_stepper_ops ops = {.forward = forward,
                                    .sample = sample,
                                    .collect = collect,
+                                   .poll = poll_oldest,
                                    .alloc_host = alloc_host,
                                    .transfer = transfer,
                                    .count_transferred = count_transferred,

@@ -92,6 +92,8 @@ typedef struct {
     pd_status (*sample)(pd_stepper *stepper, const pd_step *step, pd_error *err);
     /* Waits for the oldest step. Gives a result per sequence, in the step's order, valid until the next call. */
     pd_status (*collect)(pd_stepper *stepper, const pd_seq_result **results, pd_error *err);
+    /* False while the oldest step runs on a device, and collect would only wait. Never waits. */
+    pd_status (*poll)(pd_stepper *stepper, bool *ready, pd_error *err);
 
     /* For start-up: memory for the host's side of transfers. It lasts as long as the stepper. */
     pd_status (*alloc_host)(pd_stepper *stepper, size_t bytes, void **out, pd_error *err);

@@ -137,6 +137,8 @@ static void write_tiers(pd_exposition *page, const pd_tier_stats *host, const pd
                  disk->saved_pages);
     expose_tiers(page, "paged:kv_tier_restored_pages_total", "Pages brought back from the tier.", host->restored_pages,
                  disk->restored_pages);
+    expose_tiers(page, "paged:kv_tier_skipped_pages_total", "Pages that were evicted before their turn to be written.",
+                 host->skipped_pages, disk->skipped_pages);
     expose_tiers(page, "paged:kv_tier_failed_pages_total", "Entries that were damaged or gone when read.",
                  host->failed_pages, disk->failed_pages);
 }

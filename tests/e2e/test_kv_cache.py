@@ -80,8 +80,8 @@ def tier_pages(daemon, tier, what):
     return metric(daemon, f"paged:kv_tier_{what}_pages_total", f'tier="{tier}"')
 
 
-def push_out_of_the_pool(daemon, seed=99):
-    for prompt in prompts_of(900, 900, 900, seed=seed):
+def push_out_of_the_pool(daemon):
+    for prompt in prompts_of(900, 900, 900, seed=99):
         daemon.generate(prompt_token_ids=prompt, max_tokens=1)
 
 
@@ -120,9 +120,6 @@ def test_restores_what_the_pool_has_evicted(start, model, tier, tmp_path):
     prompts = prompts_of(400)
     model.check(daemon, prompts, [0])
     push_out_of_the_pool(daemon)
-    seeds = iter(range(1000))
-    while tier == "disk" and tier_pages(daemon, "disk", "saved") < 300:  # and out of the staging area
-        push_out_of_the_pool(daemon, seed=100 + next(seeds))
     model.check(daemon, prompts * 2, [384, 384])
     assert tier_pages(daemon, tier, "restored") > 0
 

@@ -211,10 +211,21 @@ static pd_status run_seq(fake *f, const pd_step_seq *seq, pd_sample_result *rows
     return PD_OK;
 }
 
+static bool oldest_has_ended(const fake *f) {
+    return f->n_ended[PD_TO_HOST] >= f->n_collected * f->config.saves_per_step;
+}
+
+static pd_status poll_oldest(pd_stepper *stepper, bool *ready, pd_error *err) {
+    fake *f = (fake *)stepper;
+    RULE(f->n_collected < f->n_submitted);
+    *ready = oldest_has_ended(f);
+    return count_call(f, err);
+}
+
 static pd_status collect(pd_stepper *stepper, const pd_seq_result **results, pd_error *err) {
     fake *f = (fake *)stepper;
     PD_TRY(count_call(f, err));
-    RULE(f->n_collected < f->n_submitted);
+    RULE(f->n_collected < f->n_submitted && oldest_has_ended(f));
     const queued_step *step = &f->steps[f->n_collected++ % PD_MAX_STEPS_IN_FLIGHT];
     f->counts.n_tokens = step->n_tokens;
     f->counts.n_seqs = step->n_seqs;
@@ -269,7 +280,8 @@ static pd_stepper_stats stats(const pd_stepper *stepper) {
     return (pd_stepper_stats){.plans.hits = ((const fake *)stepper)->n_submitted};
 }
 
-static const pd_stepper_ops ops = {forward, sample, collect, alloc_host, start_transfer, count_transferred, stats};
+static const pd_stepper_ops ops = {forward,    sample,         collect,           poll_oldest,
+                                   alloc_host, start_transfer, count_transferred, stats};
 
 /* ---------------------------------------------------------------- for tests */
 

@@ -9,9 +9,10 @@
 typedef struct {
     pd_kv_layout layout; /* page_bytes is filled in */
     pd_step_limits limits;
-    uint64_t seed;         /* for how long transfers take */
-    bool hollow;           /* stores and checks nothing, for workloads of real size */
-    uint64_t failing_call; /* the call, counted from 1, that fails with PD_DEVICE; 0 for none */
+    uint64_t seed;           /* for how long transfers take */
+    bool hollow;             /* stores and checks nothing, for workloads of real size */
+    uint64_t saves_per_step; /* a step lasts until so many pages have reached the host for each step before it */
+    uint64_t failing_call;   /* the call, counted from 1, that fails with PD_DEVICE; 0 for none */
 } fake_config;
 
 typedef struct {

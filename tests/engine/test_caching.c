@@ -193,3 +193,45 @@ TEST(hits_on_the_device_keep_a_prefix_in_the_host_tier) {
     CHECK_EQ(sim_stats(s).host.saved_pages, 4 + 9 * 4 + 11);
     sim_free(s);
 }
+
+TEST(pages_go_down_before_the_next_in_line_can_evict_them) {
+    sim_config config = sim_default_config(10);
+    config.host_pages = 200;
+    sim *s = sim_new(&config);
+    client *c = check_alloc(5, sizeof *c);
+    for (uint32_t i = 0; i < 5; i++) {
+        client_init(&c[i], i, 37, 1);
+        sim_submit(s, &c[i]);
+    }
+    sim_run(s);
+    for (uint32_t i = 0; i < 5; i++) CHECK_EQ(cached_of(s, i, 37), 36);
+    sim_free(s);
+}
+
+TEST(a_store_that_falls_behind_counts_the_pages_that_it_misses) {
+    sim_config config = sim_default_config(10);
+    config.store_pages = 1000;
+    sim *s = sim_new(&config);
+    client *c = check_alloc(20, sizeof *c);
+    for (uint32_t i = 0; i < 20; i++) {
+        client_init(&c[i], i, 37, 1);
+        sim_submit(s, &c[i]);
+    }
+    sim_run(s);
+    pd_tier_stats disk = sim_stats(s).disk;
+    CHECK(disk.saved_pages && disk.skipped_pages);
+    CHECK_EQ(disk.saved_pages + disk.skipped_pages, 20 * 9);
+    sim_free(s);
+}
+
+TEST(a_hit_in_the_staging_area_counts_for_the_store) {
+    sim_config config = sim_default_config(10);
+    config.store_pages = config.staging_pages = 100;
+    sim *s = sim_new(&config);
+    cached_of(s, 0, 37);
+    cached_of(s, 1, 37);
+    CHECK_EQ(cached_of(s, 0, 37), 36);
+    CHECK_EQ(sim_stats(s).disk.restored_pages, 9);
+    CHECK_EQ(sim_stats(s).host.restored_pages, 0);
+    sim_free(s);
+}

@@ -131,6 +131,20 @@ TEST(stopping_flushes_the_disk_tier_for_the_same_model_only) {
     }
 }
 
+TEST(pages_keep_moving_while_a_step_runs) {
+    sim_config config = sim_default_config(100);
+    config.device.limits.max_tokens = 64;
+    config.device.saves_per_step = 16;
+    config.engine.host_tier_bytes = (size_t)2 * 4 * sizeof(toy_cell); /* one save at a time */
+    rig *r = start(&config);
+    client c;
+    client_init(&c, 0, 150, 1);
+    CHECK_OK(submit(r, &c));
+    await_end(r, &c);
+    CHECK_EQ(c.choices[0].n_received, 1);
+    stop(r);
+}
+
 TEST(a_device_failure_at_any_call_ends_every_request_once) {
     pd_log_set_level(PD_LOG_ERROR + 1);
     for (uint64_t call = 1; call <= 60; call++) {
