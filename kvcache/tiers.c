@@ -6,6 +6,8 @@
 
 /* Room for the saves of a few steps of long prompts. */
 enum { MAX_SAVES = 1024 };
+/* A GPU's driver makes the caller wait once a stream's queue is full, and with the caller every step. */
+enum { MAX_RESTORES = 256 };
 
 typedef struct {
     int32_t page, slot; /* on the device, and in host memory */
@@ -262,7 +264,7 @@ static void finish_read(pd_kv_tiers *tiers, int32_t slot, bool succeeded) {
 }
 
 static pd_status start_restores(pd_kv_tiers *tiers, pd_error *err) {
-    while (tiers->n_restores_started < tiers->restores.tail) {
+    while (tiers->n_restores_started < PD_MIN(tiers->restores.tail, tiers->restores.head + MAX_RESTORES)) {
         move restore = tiers->restores.moves[tiers->n_restores_started++ % tiers->restores.capacity];
         PD_TRY(tiers->bus.start(tiers->bus.context, false, restore.page, slot_memory(tiers, restore.slot), err));
     }
