@@ -128,3 +128,10 @@ def test_generation_config_gives_defaults_and_a_list_of_ends(serve, tiny_daemon,
 )
 def test_rope_scaling_stretches_the_context(serve, tmp_path, scaling, context):
     assert info(serve(write_tiny_model(tmp_path, rope_scaling=scaling), *DUMMY)).max_model_len == context
+
+
+def test_decode_step_tokens_cuts_a_prompt_beside_a_stream(serve, tiny_model):
+    daemon = serve(tiny_model, *DUMMY, "--max-num-batched-tokens", 64, "--decode-step-tokens", 8)
+    daemon.post("/v1/completions", {"prompt": [[1] * 640, [2] * 640], "max_tokens": 100, "ignore_eos": True})
+    # The first prompt has the whole budget. The second gets 7 tokens a step, or at worst starts when the first is over.
+    assert 640 // 64 + 640 // 7 + 99 <= daemon.metrics()["paged:steps_total"] <= 2 * (640 // 64 + 99)
