@@ -37,15 +37,23 @@ pd_status pd_file_read(const char *path, size_t max_size, pd_buf *out, pd_error 
     return status;
 }
 
-static bool write_all(int fd, const char *data, size_t size) {
-    while (size) {
-        ssize_t written = write(fd, data, size);
-        if (written < 0 && errno == EINTR) continue;
-        if (written < 0) return false;
-        data += written;
-        size -= (size_t)written;
+int pd_read_at(int fd, void *data, size_t size, uint64_t offset) {
+    for (size_t done = 0; done < size;) {
+        ssize_t got = pread(fd, (char *)data + done, size - done, (off_t)(offset + done));
+        if (got == 0) return ENODATA;
+        if (got < 0 && errno != EINTR) return errno;
+        if (got > 0) done += (size_t)got;
     }
-    return true;
+    return 0;
+}
+
+int pd_write_all(int fd, const void *data, size_t size) {
+    for (size_t done = 0; done < size;) {
+        ssize_t written = write(fd, (const char *)data + done, size - done);
+        if (written < 0 && errno != EINTR) return errno;
+        if (written > 0) done += (size_t)written;
+    }
+    return 0;
 }
 
 pd_status pd_file_replace(const char *path, const void *data, size_t size, pd_error *err) {
@@ -54,7 +62,7 @@ pd_status pd_file_replace(const char *path, const void *data, size_t size, pd_er
         return pd_fail(err, PD_INVALID, "%s: the path is too long", path);
     int fd = mkostemp(temporary, O_CLOEXEC);
     if (fd < 0) return fail_errno(err, path);
-    pd_status status = write_all(fd, data, size) ? PD_OK : fail_errno(err, path);
+    pd_status status = pd_write_all(fd, data, size) == 0 ? PD_OK : fail_errno(err, path);
     if (close(fd) != 0 && status == PD_OK) status = fail_errno(err, path);
     if (status == PD_OK && rename(temporary, path) != 0) status = fail_errno(err, path);
     if (status != PD_OK) unlink(temporary);

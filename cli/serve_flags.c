@@ -229,6 +229,7 @@ pd_model_options pd_serve_model_options(const pd_serve_options *options) {
     out.has_dtype = !is(dtype, "auto");
     out.dtype = is(dtype, "bfloat16") ? PD_BF16 : is(dtype, "float16") || is(dtype, "half") ? PD_F16 : PD_F32;
     out.fp8_kv = !is(options->kv_cache_dtype, "auto");
+    out.fingerprinted = options->kv_disk_dir != NULL;
     return out;
 }
 

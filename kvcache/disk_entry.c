@@ -105,25 +105,6 @@ pd_status pd_kv_entries_list(int folder, pd_buf *infos, pd_error *err) {
 
 /* ---------------------------------------------------------------- one entry */
 
-static int write_all(int fd, const void *data, size_t size) {
-    for (size_t done = 0; done < size;) {
-        ssize_t written = write(fd, (const char *)data + done, size - done);
-        if (written < 0 && errno != EINTR) return errno;
-        if (written > 0) done += (size_t)written;
-    }
-    return 0;
-}
-
-static int read_all(int fd, void *data, size_t size) {
-    for (size_t done = 0; done < size;) {
-        ssize_t got = read(fd, (char *)data + done, size - done);
-        if (got == 0) return EBADMSG;
-        if (got < 0 && errno != EINTR) return errno;
-        if (got > 0) done += (size_t)got;
-    }
-    return 0;
-}
-
 int pd_kv_entry_write(int folder, const pd_kv_key *key, const void *page, size_t page_bytes) {
     entry_name name = name_of(key);
     char unfinished[NAME_LENGTH + 32];
@@ -131,8 +112,8 @@ int pd_kv_entry_write(int folder, const pd_kv_key *key, const void *page, size_t
     int fd = openat(folder, unfinished, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR);
     if (fd < 0) return errno;
     header head = header_of(key, page, page_bytes);
-    int cause = write_all(fd, &head, sizeof head);
-    if (!cause) cause = write_all(fd, page, page_bytes);
+    int cause = pd_write_all(fd, &head, sizeof head);
+    if (!cause) cause = pd_write_all(fd, page, page_bytes);
     if (close(fd) != 0 && !cause) cause = errno;
     if (!cause && renameat(folder, unfinished, folder, name.text) != 0) cause = errno;
     if (cause) unlinkat(folder, unfinished, 0);
@@ -144,8 +125,8 @@ static int read_and_verify(int fd, const pd_kv_key *key, void *page, size_t page
     header found;
     if (fstat(fd, &status) != 0) return errno;
     if (!S_ISREG(status.st_mode) || (uint64_t)status.st_size != sizeof found + page_bytes) return EBADMSG;
-    int cause = read_all(fd, &found, sizeof found);
-    if (!cause) cause = read_all(fd, page, page_bytes);
+    int cause = pd_read_at(fd, &found, sizeof found, 0);
+    if (!cause) cause = pd_read_at(fd, page, page_bytes, sizeof found);
     if (cause) return cause;
     header wanted = header_of(key, page, page_bytes);
     return memcmp(&found, &wanted, sizeof found) == 0 ? 0 : EBADMSG;

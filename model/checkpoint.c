@@ -103,11 +103,13 @@ pd_status pd_checkpoint_get(const pd_checkpoint *checkpoint, const char *name, p
     return pd_safetensors_get(file, name, shape, out, err);
 }
 
-void pd_checkpoint_identify(const pd_checkpoint *checkpoint, pd_buf *identity) {
-    for (uint32_t i = 0; i < checkpoint->n_shards; i++) pd_safetensors_identify(checkpoint->shards[i].file, identity);
+pd_status pd_checkpoint_identify(const pd_checkpoint *checkpoint, pd_buf *identity, pd_error *err) {
+    for (uint32_t i = 0; i < checkpoint->n_shards; i++)
+        PD_TRY(pd_safetensors_identify(checkpoint->shards[i].file, identity, err));
     const char *tensor;
     json_t *shard;
     json_object_foreach(checkpoint->weight_map, tensor, shard) {
         pd_buf_printf(identity, "%s=%s\n", tensor, json_string_value(shard));
     }
+    return PD_OK;
 }

@@ -14,6 +14,6 @@ void pd_checkpoint_close(pd_checkpoint *checkpoint);
 bool pd_checkpoint_has(const pd_checkpoint *checkpoint, const char *name);
 pd_status pd_checkpoint_get(const pd_checkpoint *checkpoint, const char *name, pd_shape shape, pd_tensor *out,
                             pd_error *err);
-void pd_checkpoint_identify(const pd_checkpoint *checkpoint, pd_buf *identity);
+pd_status pd_checkpoint_identify(const pd_checkpoint *checkpoint, pd_buf *identity, pd_error *err);
 
 #endif

@@ -39,13 +39,14 @@ pd_status pd_fingerprint_network(pd_network *network, const pd_checkpoint *check
     pd_buf_printf(&text, "version %d\n", PAGE_CONTENT_VERSION);
     describe_config(&network->config, &text);
     describe_pool(network, &text);
+    pd_status status = PD_OK;
     if (checkpoint)
-        pd_checkpoint_identify(checkpoint, &text);
+        status = pd_checkpoint_identify(checkpoint, &text, err);
     else
         pd_buf_printf(&text, "dummy %" PRIu64 "\n", dummy_seed);
     pd_kv_layout *layout = &network->kv.layout;
     crypto_generichash(layout->fingerprint, sizeof layout->fingerprint, (const uint8_t *)text.data, text.size, NULL, 0);
-    pd_status status = text.failed ? pd_fail_no_memory(err) : PD_OK;
+    if (status == PD_OK && text.failed) status = pd_fail_no_memory(err);
     pd_buf_free(&text);
     return status;
 }

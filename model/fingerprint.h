@@ -4,7 +4,8 @@
 
 #include "model/forward.h"
 
-/* Fills the fingerprint of the network's KV layout. Without a checkpoint, the weights are those of `dummy_seed`. */
+/* Fills the fingerprint of the network's KV layout, for which it reads the whole checkpoint. Without one, the weights
+ * are those of `dummy_seed`. */
 pd_status pd_fingerprint_network(pd_network *network, const pd_checkpoint *checkpoint, uint64_t dummy_seed,
                                  pd_error *err);
 

@@ -94,8 +94,11 @@ static pd_status load(pd_model *model, const pd_checkpoint *checkpoint, const pd
     PD_TRY(start_attention(model, options, err));
     end_phase(model, "attention started");
     PD_TRY(pd_weights_load(network->device, &network->config, checkpoint, options->dummy_seed, &network->weights, err));
-    PD_TRY(pd_fingerprint_network(network, checkpoint, options->dummy_seed, err));
     end_phase(model, "weights loaded");
+    if (options->fingerprinted) {
+        PD_TRY(pd_fingerprint_network(network, checkpoint, options->dummy_seed, err));
+        end_phase(model, "weights fingerprinted");
+    }
     PD_TRY(pd_runner_new(network, &model->limits, &model->runner, err));
     end_phase(model, "activations and scratch space allocated");
     PD_TRY(pd_attn_ready(network->attention, err));

@@ -28,6 +28,7 @@ typedef struct {
 
     uint32_t page_tokens;
     bool fp8_kv;
+    bool fingerprinted;     /* for pages that outlive the process; otherwise the layout's fingerprint is zeros */
     uint64_t pool_tokens;   /* tokens that the pool holds in every layer; otherwise it takes the memory that is left */
     double memory_fraction; /* of a GPU's memory, for weights, scratch space and pool together */
 } pd_model_options;

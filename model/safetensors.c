@@ -2,6 +2,7 @@
  * name to {"dtype", "shape", "data_offsets": [begin, end]}, with offsets counted from its own end. */
 #include "model/safetensors.h"
 
+#include "base/file_checksums.h"
 #include "base/math.h"
 
 #include <endian.h>
@@ -15,7 +16,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { SIZE_BYTES = 8, MAX_HEADER_BYTES = 100000000, N_SAMPLES = 32, SAMPLE_BYTES = 64 };
+enum { SIZE_BYTES = 8, MAX_HEADER_BYTES = 100000000 };
 
 struct pd_safetensors {
     char *path;
@@ -185,14 +186,14 @@ pd_status pd_safetensors_get(const pd_safetensors *file, const char *name, pd_sh
     return status;
 }
 
-/* Nothing can write to a file and keep its change time. The samples are for file systems that make such times up. */
-void pd_safetensors_identify(const pd_safetensors *file, pd_buf *identity) {
-    const struct stat *stat = &file->stat;
-    const int64_t facts[] = {(int64_t)stat->st_ino, stat->st_size,        stat->st_mtim.tv_sec,
-                             stat->st_mtim.tv_nsec, stat->st_ctim.tv_sec, stat->st_ctim.tv_nsec};
-    pd_buf_append(identity, facts, sizeof facts);
-    pd_buf_append(identity, file->bytes, file->data_offset);
-    uint64_t stride = (file->size - file->data_offset) / N_SAMPLES;
-    for (uint64_t i = 0; i < N_SAMPLES; i++)
-        pd_buf_append(identity, file->bytes + file->data_offset + i * stride, PD_MIN(stride, SAMPLE_BYTES));
+static bool has_changed(const pd_safetensors *file) {
+    struct stat now;
+    return fstat(file->fd, &now) != 0 || memcmp(&now.st_mtim, &file->stat.st_mtim, sizeof now.st_mtim) != 0;
+}
+
+pd_status pd_safetensors_identify(const pd_safetensors *file, pd_buf *identity, pd_error *err) {
+    pd_status status = pd_file_checksums(file->fd, file->size, identity, err);
+    if (status == PD_OK && has_changed(file)) status = pd_fail(err, PD_IO, "it changed while it was being loaded");
+    if (status != PD_OK) pd_error_prefix(err, "%s", file->path);
+    return status;
 }

@@ -28,7 +28,7 @@ bool pd_safetensors_has(const pd_safetensors *file, const char *name);
 /* Fails unless the tensor is there, in float32, float16 or bfloat16, with this shape. */
 pd_status pd_safetensors_get(const pd_safetensors *file, const char *name, pd_shape shape, pd_tensor *out,
                              pd_error *err);
-/* Appends bytes that change whenever the file does, without reading much of it. */
-void pd_safetensors_identify(const pd_safetensors *file, pd_buf *identity);
+/* Reads the whole file, and appends bytes that stand for its content. Fails if it was written since it was opened. */
+pd_status pd_safetensors_identify(const pd_safetensors *file, pd_buf *identity, pd_error *err);
 
 #endif

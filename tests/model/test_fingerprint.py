@@ -41,6 +41,12 @@ def test_settings(finds_pages, folder):
     assert not finds_pages()
 
 
+def test_the_same_weights_in_another_file(finds_pages, folder):
+    shutil.copyfile(folder / "model.safetensors", folder / "copy")
+    os.replace(folder / "copy", folder / "model.safetensors")
+    assert finds_pages()
+
+
 def test_one_bit_of_the_weights_under_the_old_date(finds_pages, folder):
     path = folder / "model.safetensors"
     before = path.stat()
