@@ -1,4 +1,4 @@
-pd_add_layer(base Threads::Threads m)
+pd_add_layer(base Threads::Threads m dep::jansson)
 # The CUDA module links its own copy.
 set_target_properties(pd_base PROPERTIES POSITION_INDEPENDENT_CODE ON)
 

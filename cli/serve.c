@@ -1,3 +1,4 @@
+#include "base/json_reader.h"
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/serve_keys.h"
@@ -8,7 +9,8 @@
 /* vLLM takes its origins as one JSON list. The strings belong to `*list`, and the array of them is from malloc. */
 static pd_status expand_origin_list(pd_server_config *config, json_t **list, const char ***origins, pd_error *err) {
     if (config->n_allowed_origins != 1 || config->allowed_origins[0][0] != '[') return PD_OK;
-    *list = json_loads(config->allowed_origins[0], 0, NULL);
+    if (pd_json_read(pd_str_of(config->allowed_origins[0]), 0, list, NULL) == PD_NO_MEMORY)
+        return pd_fail_no_memory(err);
     size_t count = json_array_size(*list);
     *origins = calloc(count + 1, sizeof **origins);
     if (!*origins) return pd_fail_no_memory(err);

@@ -1,5 +1,6 @@
 #include "model/config.h"
 
+#include "base/json_reader.h"
 #include "base/math.h"
 #include "model/family.h"
 #include "model/rope_config.h"
@@ -148,7 +149,8 @@ static void read_windows(pd_settings model, pd_model_config *config) {
 
 /* The language model's settings laid over its family's defaults, or NULL for want of memory. */
 static json_t *with_defaults(const pd_family *family, const json_t *given) {
-    json_t *merged = json_loads(family->defaults, 0, NULL);
+    json_t *merged;
+    pd_json_read(pd_str_of(family->defaults), 0, &merged, NULL);
     if (merged && given && json_object_update(merged, (json_t *)given) != 0) {
         json_decref(merged);
         return NULL;

@@ -3,6 +3,7 @@
 #include "model/safetensors.h"
 
 #include "base/file_checksums.h"
+#include "base/json_reader.h"
 #include "base/math.h"
 
 #include <endian.h>
@@ -57,7 +58,9 @@ static pd_status parse_header(pd_safetensors *file, pd_error *err) {
                        file->size);
     file->data_offset = SIZE_BYTES + size;
     json_error_t cause;
-    file->header = json_loadb(file->bytes + SIZE_BYTES, size, JSON_REJECT_DUPLICATES, &cause);
+    pd_str text = {file->bytes + SIZE_BYTES, size};
+    if (pd_json_read(text, JSON_REJECT_DUPLICATES, &file->header, &cause) == PD_NO_MEMORY)
+        return pd_fail_no_memory(err);
     if (!file->header) return pd_fail(err, PD_INVALID, "invalid JSON in the header: %s", cause.text);
     if (!json_is_object(file->header)) return pd_fail(err, PD_INVALID, "the header is not a JSON object");
     json_object_del(file->header, "__metadata__");
@@ -66,7 +69,8 @@ static pd_status parse_header(pd_safetensors *file, pd_error *err) {
 
 static bool read_extent(const char *name, json_t *entry, extent *out) {
     json_int_t begin, end;
-    if (json_unpack(entry, "{s:[II!]}", "data_offsets", &begin, &end) != 0 || begin < 0 || end < begin) return false;
+    json_t *offsets = json_object_get(entry, "data_offsets");
+    if (json_unpack(offsets, "[II!]", &begin, &end) != 0 || begin < 0 || end < begin) return false;
     *out = (extent){(uint64_t)begin, (uint64_t)end, name};
     return true;
 }

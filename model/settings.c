@@ -1,6 +1,7 @@
 #include "model/settings.h"
 
 #include "base/file.h"
+#include "base/json_reader.h"
 
 #include <math.h>
 
@@ -8,7 +9,9 @@ enum { MAX_FILE_BYTES = 64 << 20 };
 
 static pd_status parse_object(const char *path, const pd_buf *text, json_t **out, pd_error *err) {
     json_error_t cause;
-    json_t *root = json_loadb(text->data, text->size, JSON_DECODE_INT_AS_REAL, &cause);
+    json_t *root;
+    if (pd_json_read(pd_buf_str(text), JSON_DECODE_INT_AS_REAL, &root, &cause) == PD_NO_MEMORY)
+        return pd_fail_no_memory(err);
     if (!root) return pd_fail(err, PD_INVALID, "%s: invalid JSON on line %d: %s", path, cause.line, cause.text);
     if (!json_is_object(root)) {
         json_decref(root);

@@ -1,5 +1,6 @@
 #include "text/call_reader.h"
 
+#include "base/json_reader.h"
 #include "base/json_writer.h"
 
 #include <jansson.h>
@@ -29,8 +30,14 @@ static bool begin_value(pd_call_reader *reader, char byte) {
     return byte == '{' || byte == '"' || byte == 'n';
 }
 
-static bool is_json_object(pd_str text) {
-    json_t *json = json_loadb(text.data, text.size, JSON_ALLOW_NUL, NULL);
+static json_t *parse(pd_call_reader *reader, pd_str text, size_t flags) {
+    json_t *json;
+    if (pd_json_read(text, flags, &json, NULL) == PD_NO_MEMORY) reader->arguments.failed = true;
+    return json;
+}
+
+static bool is_json_object(pd_call_reader *reader, pd_str text) {
+    json_t *json = parse(reader, text, JSON_ALLOW_NUL);
     bool is_object = json_is_object(json);
     json_decref(json);
     return is_object;
@@ -38,9 +45,9 @@ static bool is_json_object(pd_str text) {
 
 static bool end_string_value(pd_call_reader *reader) {
     if (reader->member == PD_CALL_OTHER) return true;
-    json_t *string = json_loadb(pd_buf_str(&reader->string).data, reader->string.size, JSON_DECODE_ANY, NULL);
+    json_t *string = parse(reader, pd_buf_str(&reader->string), JSON_DECODE_ANY);
     pd_str text = {json_string_value(string), json_string_length(string)};
-    bool is_good = text.size && (reader->member == PD_CALL_NAME || is_json_object(text));
+    bool is_good = text.size && (reader->member == PD_CALL_NAME || is_json_object(reader, text));
     if (is_good)
         pd_buf_append(reader->member == PD_CALL_NAME ? &reader->name : &reader->arguments, text.data, text.size);
     json_decref(string);

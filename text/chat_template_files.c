@@ -1,6 +1,7 @@
 #include "text/chat_template_files.h"
 
 #include "base/file.h"
+#include "base/json_reader.h"
 
 #include <limits.h>
 #include <stdio.h>
@@ -44,8 +45,8 @@ static pd_status read_json(const char *path, json_t **out, pd_error *err) {
     pd_status status = pd_file_read(path, MAX_CONFIG_SIZE, &text, err);
     /* The usual model_max_length does not fit an integer. */
     if (status == PD_OK &&
-        !(*out = json_loadb(pd_buf_str(&text).data, text.size, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &problem)))
-        status = pd_fail(err, PD_INVALID, "%s: line %d: %s", path, problem.line, problem.text);
+        (status = pd_json_read(pd_buf_str(&text), JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, out, &problem)) != PD_OK)
+        pd_error_set(err, status, "%s: line %d: %s", path, problem.line, problem.text);
     pd_buf_free(&text);
     return status == PD_NOT_FOUND ? PD_OK : status;
 }

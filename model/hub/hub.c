@@ -1,6 +1,8 @@
 /* Chooses the files of a model. Each is asked for by name, as transformers does, since mirrors serve little else. */
 #include "model/hub/hub.h"
 
+#include "base/file.h"
+#include "base/json_reader.h"
 #include "base/log.h"
 #include "base/math.h"
 #include "model/hub/download.h"
@@ -93,8 +95,13 @@ static pd_status obtain_weights(pull *p, pd_error *err) {
     if (status == PD_NOT_FOUND) return pd_fail(err, status, "there is neither " WEIGHTS " nor " WEIGHTS_INDEX);
     if (status != PD_OK) return status;
     json_error_t fault;
-    json_t *index = json_load_file(pd_hub_cache_file(&p->cache, WEIGHTS_INDEX).text, 0, &fault);
-    if (!index) return pd_fail(err, PD_INVALID, WEIGHTS_INDEX ": %s", fault.text);
+    json_t *index = NULL;
+    pd_buf text = {0};
+    status = pd_file_read(pd_hub_cache_file(&p->cache, WEIGHTS_INDEX).text, SIZE_MAX, &text, err);
+    if (status == PD_OK && (status = pd_json_read(pd_buf_str(&text), 0, &index, &fault)) != PD_OK)
+        pd_error_set(err, status, WEIGHTS_INDEX ": %s", fault.text);
+    pd_buf_free(&text);
+    PD_TRY(status);
     status = obtain_shards(p, json_object_get(index, "weight_map"), err);
     json_decref(index);
     return status;

@@ -1,5 +1,7 @@
 #include "server/generation/client_json.h"
 
+#include "base/json_reader.h"
+
 #include <ctype.h>
 #include <string.h>
 
@@ -59,25 +61,23 @@ static void spell_huge_integers_as_reals(pd_str text, pd_buf *out) {
     pd_buf_append(out, text.data + copied, text.size - copied);
 }
 
-static json_t *load(pd_str text, json_error_t *error) {
-    return json_loadb(text.size ? text.data : "", text.size, JSON_ALLOW_NUL | JSON_DECODE_ANY, error);
+static pd_status load(pd_str text, json_t **out, json_error_t *error) {
+    return pd_json_read(text, JSON_ALLOW_NUL | JSON_DECODE_ANY, out, error);
 }
 
 static pd_status parse(pd_str text, bool may_round, json_t **out, pd_error *err) {
     *out = NULL;
     PD_TRY(check_json_shape(text, err));
     json_error_t error;
-    *out = load(text, &error);
-    if (!*out && may_round && json_error_code(&error) == json_error_numeric_overflow) {
+    pd_status status = load(text, out, &error);
+    if (status == PD_INVALID && may_round && json_error_code(&error) == json_error_numeric_overflow) {
         pd_buf respelt = {0};
         spell_huge_integers_as_reals(text, &respelt);
-        bool copied = !respelt.failed;
-        if (copied) *out = load(pd_buf_str(&respelt), &error);
+        status = respelt.failed ? PD_NO_MEMORY : load(pd_buf_str(&respelt), out, &error);
         pd_buf_free(&respelt);
-        if (!copied) return pd_fail_no_memory(err);
     }
-    if (*out) return PD_OK;
-    if (json_error_code(&error) == json_error_out_of_memory) return pd_fail_no_memory(err);
+    if (status == PD_OK) return PD_OK;
+    if (status == PD_NO_MEMORY) return pd_fail_no_memory(err);
     return pd_fail(err, PD_INVALID, "invalid JSON at line %d, column %d: %s", error.line, error.column, error.text);
 }
 

@@ -1,5 +1,6 @@
 #include "server/openai/unhonoured.h"
 
+#include "base/json_reader.h"
 #include "base/log.h"
 #include "base/math.h"
 #include "base/random.h"
@@ -75,8 +76,8 @@ bool pd_oai_is_refused_field(const char *name) { return find_refusal(name) != NU
 
 static pd_status check_neutral(const char *name, const json_t *value, const char *neutral_text, pd_error *err) {
     if (!neutral_text) return pd_fail(err, PD_UNSUPPORTED, "%s is not supported", name);
-    json_t *neutral = json_loads(neutral_text, JSON_DECODE_ANY, NULL);
-    if (!neutral) return pd_fail_no_memory(err);
+    json_t *neutral;
+    if (pd_json_read(pd_str_of(neutral_text), JSON_DECODE_ANY, &neutral, NULL) != PD_OK) return pd_fail_no_memory(err);
     bool is_neutral = json_is_number(value) && json_is_number(neutral)
                           ? json_number_value(value) == json_number_value(neutral)
                           : json_equal(value, neutral);

@@ -1,4 +1,5 @@
 #include "base/file.h"
+#include "base/json_reader.h"
 #include "base/math.h"
 #include "base/utf8.h"
 #include "text/tokenizer/config.h"
@@ -25,7 +26,7 @@ static pd_status blame_file(const char *folder, const char *name, pd_status stat
 
 static pd_status parse_object(pd_str text, size_t flags, json_t **out, pd_error *err) {
     json_error_t error;
-    *out = json_loadb(text.data, text.size, flags | JSON_ALLOW_NUL, &error);
+    if (pd_json_read(text, flags | JSON_ALLOW_NUL, out, &error) == PD_NO_MEMORY) return pd_fail_no_memory(err);
     if (!*out) return pd_fail(err, PD_INVALID, "not valid JSON: %s", error.text);
     return json_is_object(*out) ? PD_OK : pd_fail(err, PD_INVALID, "not a JSON object");
 }
@@ -37,11 +38,12 @@ typedef struct {
     const char *copied; /* the file is in `rest` up to here */
 } divided_file;
 
-static bool key_is(pd_scanner *scanner, const char *const *wanted, size_t n_wanted, size_t *which) {
+static bool key_is(pd_scanner *scanner, divided_file *file, const char *const *wanted, size_t n_wanted, size_t *which) {
     pd_buf key = {0};
     pd_scan_string(scanner, &key);
     pd_scan_expect(scanner, ':');
     for (*which = 0; *which < n_wanted && !pd_str_is(pd_buf_str(&key), wanted[*which]);) ++*which;
+    file->rest.failed |= key.failed;
     pd_buf_free(&key);
     return *which < n_wanted;
 }
@@ -50,7 +52,7 @@ static void divide_model(pd_scanner *scanner, divided_file *file) {
     static const char *const keys[] = {"vocab", "merges"};
     pd_str *values[] = {&file->vocabulary, &file->merges};
     for (size_t i = 0, which; pd_scan_has_item(scanner, i, '}'); i++) {
-        bool huge = key_is(scanner, keys, PD_COUNT(keys), &which);
+        bool huge = key_is(scanner, file, keys, PD_COUNT(keys), &which);
         pd_str value = pd_scan_skip(scanner);
         if (!huge) continue;
         *values[which] = value;
@@ -69,7 +71,7 @@ static pd_status divide(pd_str text, divided_file *file, pd_error *err) {
     pd_scanner scanner = pd_scanner_of(text);
     pd_scan_expect(&scanner, '{');
     for (size_t i = 0, which; pd_scan_has_item(&scanner, i, '}'); i++) {
-        if (key_is(&scanner, &model_key, 1, &which) && pd_scan_accept(&scanner, '{'))
+        if (key_is(&scanner, file, &model_key, 1, &which) && pd_scan_accept(&scanner, '{'))
             divide_model(&scanner, file);
         else
             pd_scan_skip(&scanner);
