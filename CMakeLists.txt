@@ -3,6 +3,7 @@ project(paged VERSION 0.1.0 LANGUAGES C)
 
 set(PAGED_CUDA AUTO CACHE STRING "Build the CUDA module: ON, OFF, or AUTO (when the toolkit is installed)")
 set(PAGED_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize= takes them")
+option(PAGED_FUZZ "Link the programs of tests/fuzz with libFuzzer, which needs Clang" OFF)
 option(PAGED_WERROR "Treat compiler warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)

@@ -33,6 +33,16 @@ foreach(layer base device kvcache attention model text engine proto server clien
     pd_add_test_folder(${layer} pd_${layer})
 endforeach()
 
+add_subdirectory(fuzz)
+
+pd_add_test_folder(faults pd_cli server_helpers)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS faults/inject.c)
+file(STRINGS faults/inject.c wrapped REGEX "^WRAP")
+string(REGEX MATCHALL "WRAP\\([a-z_]+" wrapped "${wrapped}")
+list(TRANSFORM wrapped REPLACE "WRAP\\(" LINKER:--wrap=)
+target_link_options(faults_helpers INTERFACE ${wrapped} LINKER:--undefined=fault_next)
+target_link_libraries(engine_test_engine PRIVATE faults_helpers)
+
 # The device and attention suites run again on the narrower instruction sets and on a GPU, where there is one.
 target_link_libraries(attention_helpers PUBLIC device_helpers)
 

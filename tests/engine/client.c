@@ -156,7 +156,9 @@ void client_receive(const pd_engine_event *event) {
     client *c = event->user;
     CHECK(event->id == c->id && !c->over);
     if (event->kind == PD_EVENT_ERROR) {
-        CHECK(event->ends_request && event->error && (c->must_fail || event->error->status == PD_DEVICE));
+        CHECK(event->ends_request && event->error);
+        pd_status status = event->error->status;
+        CHECK(c->must_fail || status == PD_DEVICE || (c->may_lack_memory && status == PD_NO_MEMORY));
         c->over = true;
         return;
     }

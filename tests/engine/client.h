@@ -22,7 +22,7 @@ typedef struct {
     int32_t eos, stop;
     pd_logit_bias bias;
     client_choice choices[CLIENT_MAX_CHOICES];
-    bool must_fail;
+    bool must_fail, may_lack_memory;
 
     pd_request_id id;
     bool started, over, paused;

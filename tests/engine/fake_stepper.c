@@ -48,9 +48,13 @@ typedef struct {
     uint64_t n_started[2], n_ended[2];
 } fake;
 
-static void *allocate(fake *f, size_t count, size_t size) {
+static void *try_allocate(fake *f, size_t count, size_t size) {
     PD_ASSERT(f->n_blocks < MAX_BLOCKS);
-    void *block = f->blocks[f->n_blocks++] = calloc(count + 1, size);
+    return f->blocks[f->n_blocks++] = calloc(count + 1, size);
+}
+
+static void *allocate(fake *f, size_t count, size_t size) {
+    void *block = try_allocate(f, count, size);
     PD_ASSERT(block);
     return block;
 }
@@ -246,9 +250,8 @@ static pd_status collect(pd_stepper *stepper, const pd_seq_result **results, pd_
 /* ---------------------------------------------------------------- transfers */
 
 static pd_status alloc_host(pd_stepper *stepper, size_t bytes, void **out, pd_error *err) {
-    (void)err;
-    *out = allocate((fake *)stepper, bytes, 1);
-    return PD_OK;
+    *out = try_allocate((fake *)stepper, bytes, 1);
+    return *out ? PD_OK : pd_fail_no_memory(err);
 }
 
 /* The target is rubbish from the start of a transfer, and the source is read only at its end. */

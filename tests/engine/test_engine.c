@@ -3,10 +3,12 @@
 #include "base/log.h"
 #include "base/math.h"
 #include "tests/engine/sim.h"
+#include "tests/faults/inject.h"
 #include "tests/support/check.h"
 #include "tests/support/scratch.h"
 
 #include <semaphore.h>
+#include <stdlib.h>
 
 typedef struct {
     pd_stepper *stepper;
@@ -163,6 +165,55 @@ TEST(a_device_failure_at_any_call_ends_every_request_once) {
         CHECK_CONTAINS(check_error.message, "the device fell over");
         stop(r);
     }
+    pd_log_set_level(PD_LOG_INFO);
+}
+
+/* Two lives of an engine on one folder: the first fills both tiers, and the second restores from the disk. Whatever
+ * fails, each request ends once, with the right answer or an error. Returns the last life's calls of the step table. */
+static uint64_t live_twice(uint64_t failing_call) {
+    enum { N_CLIENTS = 5 };
+    sim_config config = sim_default_config(12);
+    config.engine.host_tier_bytes = (size_t)4 * 4 * sizeof(toy_cell);
+    config.engine.disk_dir = check_scratch_dir();
+    config.engine.disk_tier_bytes = 1500;
+    client *c = check_alloc(N_CLIENTS, sizeof *c);
+    uint64_t n_calls = 0;
+    for (int life = 0; life < 2; life++) {
+        config.device.failing_call = life ? failing_call : 0;
+        rig r = {.stepper = fake_stepper_new(&config.device)};
+        sem_init(&r.woken, 0, 0);
+        fault_expose(true);
+        if (pd_engine_new(r.stepper, &config.engine, &r.engine, &check_error) == PD_OK) {
+            pd_engine_set_wake(r.engine, wake, &r.woken);
+            for (uint32_t i = 0; i < N_CLIENTS; i++) {
+                client_init(&c[i], i % 3, 17, 4);
+                c[i].request.n_choices = 1 + i % 2;
+                c[i].may_lack_memory = true;
+                CHECK(submit(&r, &c[i]) == PD_OK || fault_fired() || pd_engine_failure(r.engine));
+                if (i < 3) await_end(&r, &c[i]);
+            }
+            for (uint32_t i = 0; i < N_CLIENTS; i++) await_end(&r, &c[i]);
+            CHECK(failing_call || !pd_engine_failure(r.engine));
+            if (!failing_call) CHECK(await_rest(&r).disk.restored_pages || !life || fault_fired());
+        } else {
+            CHECK(fault_fired() && (check_error.status == PD_NO_MEMORY || check_error.status == PD_IO));
+        }
+        pd_engine_free(r.engine);
+        fault_expose(false);
+        n_calls = fake_stepper_counts(r.stepper).n_calls;
+        r.engine = NULL;
+        stop(&r);
+    }
+    return n_calls;
+}
+
+TEST(any_call_may_fail_while_pages_move_between_tiers) {
+    pd_log_set_level(PD_LOG_ERROR + 1);
+    for (fault_sweep sweep = {FAULT_MEMORY, "memory", .stride = 5}; fault_next(&sweep);) live_twice(0);
+    for (fault_sweep sweep = {FAULT_FAMINE, "famine", .stride = 7}; fault_next(&sweep);) live_twice(0);
+    for (fault_sweep sweep = {FAULT_DISK, "disk", .stride = 11}; fault_next(&sweep);) live_twice(0);
+    for (uint64_t call = 1; live_twice(call) >= call; call += getenv("PAGED_TEST_FULL") ? 1 : 11)
+        check_context("the device, after call %d", (int)call);
     pd_log_set_level(PD_LOG_INFO);
 }
 

@@ -1,0 +1,22 @@
+# fuzz_NAME.c is a fuzz target, with its seeds in corpus/NAME and its words in dictionaries/NAME.dict. Without
+# PAGED_FUZZ it gets a main that only replays files. Either way CTest replays the seeds.
+add_library(fuzz_helpers STATIC fuzz.c served.c)
+target_link_libraries(fuzz_helpers PUBLIC server_helpers pd_client)
+if(PAGED_FUZZ)
+    target_link_options(fuzz_helpers INTERFACE -fsanitize=fuzzer)
+else()
+    target_sources(fuzz_helpers PRIVATE replay.c)
+endif()
+
+add_custom_target(fuzzers)
+file(GLOB sources CONFIGURE_DEPENDS fuzz_*.c)
+foreach(source ${sources})
+    get_filename_component(target ${source} NAME_WE)
+    string(REPLACE fuzz_ "" name ${target})
+    add_executable(${target} ${source})
+    target_link_libraries(${target} PRIVATE fuzz_helpers)
+    add_dependencies(fuzzers ${target})
+    file(GLOB seeds CONFIGURE_DEPENDS corpus/${name}/*)
+    add_test(NAME ${target} COMMAND ${target} ${seeds} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+    set_tests_properties(${target} PROPERTIES TIMEOUT 300)
+endforeach()
