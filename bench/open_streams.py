@@ -7,15 +7,15 @@ Fails if 1,000 streams take more than 200 MB.
 """
 
 import argparse
-import re
-import resource
+import http.client
 import sys
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
+from bench.process import allow_many_sockets, memory_mb, percentile, probe_ms
 from support.daemon import Daemon, wait_until
 from support.tiny_model import write_tiny_model
 from support.wire import GENERATE, Http1, Http2, grpc_frame, wait_for_requests
@@ -47,22 +47,13 @@ def open_grpc_apart(daemon: Daemon, count: int, clients: ExitStack) -> None:
         client.call(GENERATE, request)
 
 
-def peak_mb(daemon: Daemon) -> float:
-    found = re.search(r"VmHWM:\s+(\d+) kB", Path(f"/proc/{daemon.process.pid}/status").read_text())
-    assert found
-    return int(found[1]) * 1024 / 1e6
-
-
 def probe_p99_ms(daemon: Daemon) -> float:
     times = []
-    with Http1(daemon) as client:
+    with closing(http.client.HTTPConnection(daemon.address)) as prober:
         for _ in range(PROBES):
-            start = time.perf_counter()
-            client.send(b"GET /health HTTP/1.1\r\nHost: bench\r\n\r\n")
-            assert client.read().status == 200
-            times.append(time.perf_counter() - start)
+            times.append(probe_ms(prober, "/health"))
             time.sleep(0.002)
-    return sorted(times)[PROBES * 99 // 100] * 1e3
+    return percentile(times, 99)
 
 
 def measure(daemon: Daemon, opener: Opener, count: int) -> tuple[float, float]:
@@ -75,15 +66,14 @@ def measure(daemon: Daemon, opener: Opener, count: int) -> tuple[float, float]:
         wait_until(all_open, f"{count} streams")
         p99_ms = probe_p99_ms(daemon)
     wait_for_requests(daemon, 0)
-    return peak_mb(daemon), p99_ms
+    return memory_mb(daemon, "VmHWM"), p99_ms
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--build-dir", type=Path, default=Path("build"))
     build_dir = parser.parse_args().build_dir
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    allow_many_sockets()
     openers = {"SSE, a connection each": open_sse, "gRPC, one connection": open_grpc, "gRPC, one each": open_grpc_apart}
     missed = False
     print(f"{'clients':24} {'streams':>8} {'idle MB':>8} {'peak MB':>8} {'/health p99 ms':>15}")
@@ -93,7 +83,7 @@ def main() -> int:
         for name, opener in openers.items():
             for count in (TARGET_STREAMS, 10 * TARGET_STREAMS):
                 with Daemon(build_dir, flags, Path(folder) / "log") as daemon:
-                    idle_mb = peak_mb(daemon)
+                    idle_mb = memory_mb(daemon, "VmHWM")
                     busy_mb, p99_ms = measure(daemon, opener, count)
                 print(f"{name:24} {count:8} {idle_mb:8.0f} {busy_mb:8.0f} {p99_ms:15.1f}", flush=True)
                 missed |= count == TARGET_STREAMS and busy_mb > TARGET_MB

@@ -1,0 +1,119 @@
+"""Ten times capacity for a minute, between two short runs at capacity. It takes about 90 s and needs a quiet machine.
+
+    PYTHONPATH=tests python -m bench.overload [--protocol grpc] [-- flags for paged serve]
+
+`paged bench` makes the load while this program probes. The model is large enough that sending ten times what it can
+serve takes little of the machine. Fails unless memory stays flat, the probes' p99 under 10 ms, goodput at 90% of its
+peak, and the daemon recovers.
+"""
+
+import argparse
+import http.client
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from bench.process import cpu_seconds, is_idle, judge_memory, memory_mb, percentile, probe_ms, report
+from support.daemon import Daemon
+from support.tiny_model import write_tiny_model
+
+MODEL: dict[str, Any] = {"hidden_size": 512, "intermediate_size": 1024, "num_attention_heads": 8}
+SLOTS = 16
+FLAGS = ["--load-format=dummy", "--device=cpu", "--threads=1", "--kv-cache-tokens=4096", f"--max-num-seqs={SLOTS}"]
+# A queue that outlasts the limit on the first token would make every reply late, on any server.
+QUEUE = f"--max-queued-requests={2 * SLOTS}"
+REQUESTS = ["--input-len=128", "--output-len=24", "--random-range-ratio=0.5", "--goodput", "ttft:5000", "tpot:500"]
+PROBES = ("/health", "/metrics")
+MAX_P99_MS, LEAST_SHARE = 10, 0.9
+
+
+@dataclass
+class Run:
+    result: dict[str, Any] = field(default_factory=dict)
+    probes_ms: dict[str, list[float]] = field(default_factory=lambda: {path: [] for path in PROBES})
+    memory_mb: list[float] = field(default_factory=list)
+    cpu_seconds: float = 0
+
+    @property
+    def goodput(self) -> float:
+        return float(self.result["request_goodput"])
+
+    def __str__(self) -> str:
+        per_cpu = self.result["completed"] / self.cpu_seconds
+        return f"{self.goodput:.1f} good requests/s ({per_cpu:.1f} a second of the daemon's CPU time)"
+
+
+@dataclass
+class Load:
+    daemon: Daemon
+    command: list[object]
+    result_path: Path
+    n_runs: int = 0
+
+    def run(self, count: float, *flags: str) -> Run:
+        self.n_runs += 1  # a new seed each time, or prompts would come from the cache
+        command = [*self.command, f"--num-prompts={count:.0f}", f"--seed={self.n_runs}", "--json", self.result_path]
+        run = Run(cpu_seconds=-cpu_seconds(self.daemon))
+        with (
+            closing(http.client.HTTPConnection(self.daemon.address)) as prober,
+            subprocess.Popen(
+                [*map(str, command), *flags], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+            ) as load,
+        ):
+            while load.poll() is None:
+                for path, times in run.probes_ms.items():
+                    times.append(probe_ms(prober, path))
+                    time.sleep(0.01)
+                run.memory_mb.append(memory_mb(self.daemon, "RssAnon"))
+        assert load.returncode == 0, f"paged bench exited with {load.returncode}"
+        run.cpu_seconds += cpu_seconds(self.daemon)
+        run.result = json.loads(self.result_path.read_text())
+        return run
+
+
+def judge(before: Run, flood: Run, after: Run, left_nothing: bool) -> list[tuple[str, bool]]:
+    peak = max(before.goodput, after.goodput)
+    causes = flood.result["error_counts"]
+    checks = [
+        (f"under overload: {flood}, {flood.goodput / peak:.0%} of the peak", flood.goodput >= LEAST_SHARE * peak),
+        (f"afterwards: {after}", after.goodput >= LEAST_SHARE * before.goodput and not after.result["failed"]),
+        (f"refusals: {causes}", all("queue" in cause for cause in causes) and not flood.result["unfinished"]),
+        ("no request or page is left", left_nothing),
+        judge_memory(flood.memory_mb),
+    ]
+    for path, times in flood.probes_ms.items():
+        p99 = percentile(times, 99)
+        checks.append((f"{path}: median {percentile(times, 50):.2f} ms, p99 {p99:.2f} ms", p99 < MAX_P99_MS))
+    return checks
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--build-dir", type=Path, default=Path("build"))
+    parser.add_argument("--protocol", choices=("http", "grpc"), default="http")
+    parser.add_argument("--seconds", type=float, default=60, help="of overload")
+    parser.add_argument("flags", nargs="*", default=[QUEUE], help=f"for paged serve; by default {QUEUE}")
+    arguments = parser.parse_args()
+    at_capacity = f"--max-concurrency={2 * SLOTS}"
+    with tempfile.TemporaryDirectory() as folder:
+        model = write_tiny_model(Path(folder, "model"), **MODEL)
+        with Daemon(arguments.build_dir, [model, *FLAGS, *arguments.flags], Path(folder, "log")) as daemon:
+            url = f"--url={arguments.protocol}://{daemon.address}"
+            load = Load(daemon, [arguments.build_dir / "bin/paged", "bench", url, *REQUESTS], Path(folder, "run.json"))
+            count = load.run(4 * SLOTS, at_capacity).result["request_throughput"] * arguments.seconds / 5
+            before = load.run(count, at_capacity)
+            rate = 10 * before.result["request_throughput"]
+            print(f"at capacity: {before}; now offering {rate:.0f} requests/s", flush=True)
+            flood = load.run(rate * arguments.seconds, f"--request-rate={rate}")
+            after = load.run(count, at_capacity)
+            return report(judge(before, flood, after, is_idle(daemon)))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
