@@ -30,6 +30,10 @@ void *pd_buf_extend(pd_buf *buf, size_t size) {
     return fresh;
 }
 
+void pd_buf_reserve(pd_buf *buf, size_t extra) {
+    if (make_room(buf, extra)) buf->data[buf->size] = '\0';
+}
+
 void pd_buf_append(pd_buf *buf, const void *data, size_t size) {
     void *fresh = pd_buf_extend(buf, size);
     if (fresh && size) memcpy(fresh, data, size);

@@ -22,6 +22,8 @@ typedef struct {
 
 /* Grows the buffer by `size` bytes and returns them for the caller to fill, or NULL. */
 void *pd_buf_extend(pd_buf *buf, size_t size);
+/* A hint that `extra` more bytes may follow. Lack of memory for it is no failure. */
+void pd_buf_reserve(pd_buf *buf, size_t extra);
 void pd_buf_append(pd_buf *buf, const void *data, size_t size);
 void pd_buf_puts(pd_buf *buf, const char *text);
 void pd_buf_putc(pd_buf *buf, char byte);

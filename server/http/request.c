@@ -14,6 +14,7 @@
 enum { OVERHEAD_BYTES = 1024 };     /* of an exchange and its carrier's stream, roughly */
 enum { MIN_BODY_BYTES_PER_MS = 1 }; /* so that a trickle cannot hold memory for ever */
 enum { RANDOM_ID_BYTES = 16 };
+enum { LARGE_BODY_BYTES = 512 << 10 };
 
 static uint64_t full_deadline_ms(const pd_exchange *exchange) {
     return pd_conn_now_ms(exchange->conn) + pd_ms_of(exchange->front->limits.header_timeout_s);
@@ -110,6 +111,17 @@ void pd_exchange_on_head(pd_exchange *exchange) {
         pd_front_admit(exchange);
 }
 
+/* Doubling a large body would copy megabytes on the loop's thread. Pages that stay untouched cost nothing. */
+static void append_body(pd_exchange *exchange, pd_str data) {
+    pd_buf *body = &exchange->body;
+    if (body->size <= LARGE_BODY_BYTES && body->size + data.size > LARGE_BODY_BYTES) {
+        pd_str length = pd_exchange_header(exchange, "content-length");
+        size_t most = PD_MIN(length.data ? strtoull(length.data, NULL, 10) : SIZE_MAX, exchange->max_body_bytes);
+        if (most > body->size) pd_buf_reserve(body, most - body->size);
+    }
+    pd_buf_append(body, data.data, data.size);
+}
+
 void pd_exchange_on_data(pd_exchange *exchange, pd_str data) {
     pd_front *front = exchange->front;
     uint64_t earned_ms = exchange->deadline_ms + data.size / MIN_BODY_BYTES_PER_MS;
@@ -120,7 +132,7 @@ void pd_exchange_on_data(pd_exchange *exchange, pd_str data) {
     } else if (exchange->is_awaited && front->bytes_in_flight + data.size > front->limits.max_bytes_in_flight) {
         pd_exchange_refuse_overload(exchange);
     } else {
-        pd_buf_append(&exchange->body, data.data, data.size);
+        append_body(exchange, data);
         pd_exchange_recharge(exchange);
         if (exchange->body.failed)
             pd_exchange_refusef(exchange, 503, PD_NO_MEMORY, "out of memory");

@@ -120,6 +120,9 @@ static void decrypt(pd_conn *conn, pd_str bytes) {
 
 static void receive(pd_conn *conn, pd_str bytes) {
     mark_urgent(conn);
+    /* While reads fill the buffer libuv makes 32 in a row, and a few uploads would keep everyone else waiting. */
+    conn->has_had_its_turn = bytes.size == PD_NET_READ_SIZE;
+    if (conn->has_had_its_turn) uv_read_stop(&conn->socket.stream);
     if (!conn->tls)
         conn->protocol->receive(conn->self, bytes);
     else if (!conn->has_spoken && isupper((uint8_t)bytes.data[0]))
@@ -142,13 +145,17 @@ static void on_read(uv_stream_t *stream, ssize_t size, const uv_buf_t *buffer) {
     }
 }
 
-void pd_conn_set_reading(pd_conn *conn, bool reading) {
-    if (conn->reading == reading || conn->state == PD_CONN_CLOSED) return;
-    conn->reading = reading;
-    if (!reading)
+static void update_reading(pd_conn *conn) {
+    if (!conn->reading || conn->has_had_its_turn)
         uv_read_stop(&conn->socket.stream);
     else if (uv_read_start(&conn->socket.stream, lend_read_buffer, on_read) != 0)
         pd_conn_close(conn);
+}
+
+void pd_conn_set_reading(pd_conn *conn, bool reading) {
+    if (conn->reading == reading || conn->state == PD_CONN_CLOSED) return;
+    conn->reading = reading;
+    update_reading(conn);
 }
 
 size_t pd_conn_backlog(const pd_conn *conn) {
@@ -203,6 +210,10 @@ static bool has_sent_all(const pd_conn *conn) {
 
 void pd_conn_flush(pd_conn *conn) {
     mark_clean(conn);
+    if (conn->has_had_its_turn) {
+        conn->has_had_its_turn = false;
+        update_reading(conn);
+    }
     conn->protocol->flush(conn->self);
     if (conn->tls && has_sent_all(conn)) {
         pd_tls_close(conn->tls);

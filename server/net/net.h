@@ -57,6 +57,7 @@ struct pd_conn {
     LIST_ENTRY(pd_conn) link;
     TAILQ_ENTRY(pd_conn) dirty_link;
     bool dirty, reading, peer_closed, has_spoken;
+    bool has_had_its_turn; /* reads no more until it is flushed */
     uv_write_t write;
     pd_tls *tls;        /* NULL without TLS */
     pd_buf encrypted;   /* takes the place of `out` on the way to the socket */
