@@ -1,33 +1,16 @@
 #include "cli/client_flags.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
-#include "client/core/channel.h"
+#include "client/core/collected.h"
 
 #include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { DEFAULT_TIMEOUT_MS = 5000, MAX_PAGE_SIZE = 16 << 20 };
+enum { DEFAULT_TIMEOUT_MS = 5000 };
 enum { HEALTH, MODELS, METRICS, N_PAGES };
 
-typedef struct {
-    pd_buf body;
-    pd_error result;
-    bool pending;
-} page;
-
-static void on_data(void *context, pd_str data) {
-    page *p = context;
-    if (p->body.size < MAX_PAGE_SIZE) pd_buf_append(&p->body, data.data, data.size);
-}
-
-static void on_end(void *context, const pd_error *result) {
-    page *p = context;
-    p->result = *result;
-    p->pending = false;
-}
-
-static pd_status fetch_pages(const pd_server_choice *server, page pages[N_PAGES], pd_error *err) {
+static pd_status fetch_pages(const pd_server_choice *server, pd_collected pages[N_PAGES], pd_error *err) {
     static const char *const paths[N_PAGES] = {"/health", "/v1/models", "/metrics"};
     pd_endpoint endpoint;
     PD_TRY(pd_endpoint_resolve(server->url, &endpoint, err));
@@ -37,13 +20,16 @@ static pd_status fetch_pages(const pd_server_choice *server, page pages[N_PAGES]
     pd_status status = pd_channel_new(
         &loop, &endpoint, &(pd_channel_options){.api_key = server->api_key, .ca_file = server->ca_file}, &channel, err);
     uint64_t timeout_ms = server->timeout_seconds > 0 ? pd_server_choice_timeout_ms(server) : DEFAULT_TIMEOUT_MS;
-    for (size_t i = 0; i < N_PAGES && status == PD_OK; i++) {
-        pd_http_call_options call = {.path = paths[i], .timeout_ms = timeout_ms};
-        pages[i].pending = pd_call_http(channel, &call, (pd_call_handler){on_data, on_end, &pages[i]}) != NULL;
-        if (!pages[i].pending) status = pd_fail_no_memory(err);
+    size_t n_asked = 0;
+    while (n_asked < N_PAGES && status == PD_OK) {
+        pd_http_call_options call = {.path = paths[n_asked], .timeout_ms = timeout_ms};
+        if (pd_call_http(channel, &call, pd_collector(&pages[n_asked])))
+            n_asked++;
+        else
+            status = pd_fail_no_memory(err);
     }
-    for (size_t i = 0; i < N_PAGES; i++)
-        while (pages[i].pending) uv_run(&loop, UV_RUN_ONCE);
+    for (size_t i = 0; i < n_asked; i++)
+        while (!pages[i].ended) uv_run(&loop, UV_RUN_ONCE);
     pd_channel_close(channel);
     uv_run(&loop, UV_RUN_DEFAULT);
     uv_loop_close(&loop);
@@ -98,7 +84,7 @@ static void print_metrics(const char *m) {
                1e3 * ratio_of(m, "vllm:inter_token_latency_seconds_sum", "vllm:inter_token_latency_seconds_count"));
 }
 
-static void print_model(const page *models) {
+static void print_model(const pd_collected *models) {
     json_t *json = json_loads(pd_buf_str(&models->body).data, 0, NULL);
     json_t *model = json_array_get(json_object_get(json, "data"), 0);
     const char *name = json_string_value(json_object_get(model, "id"));
@@ -114,7 +100,7 @@ static void print_model(const page *models) {
 
 static int run(const void *data) {
     const pd_server_choice *server = data;
-    page pages[N_PAGES] = {0};
+    pd_collected pages[N_PAGES] = {0};
     pd_error err;
     pd_status status = fetch_pages(server, pages, &err);
     if (status == PD_OK && pages[HEALTH].result.status != PD_OK)

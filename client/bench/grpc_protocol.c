@@ -8,7 +8,7 @@ static pd_status describe(pd_target *target, pd_error *err) {
     pd_grpc_call_options call = {PD_GRPC_INFO_PATH, paged_v1_InfoRequest_fields, &(paged_v1_InfoRequest){0},
                                  PD_DESCRIBE_TIMEOUT_MS};
     pd_status status =
-        pd_target_wait(target, pd_call_grpc(target->channel, &call, pd_target_collector(&collected)), &collected, err);
+        pd_target_wait(target, pd_call_grpc(target->channel, &call, pd_collector(&collected)), &collected, err);
     paged_v1_InfoResponse info = {0};
     if (status == PD_OK)
         status = pd_proto_decode(pd_buf_str(&collected.body), paged_v1_InfoResponse_fields, &info, err);

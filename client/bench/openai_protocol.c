@@ -30,7 +30,7 @@ static pd_status describe(pd_target *target, pd_error *err) {
     pd_collected collected = {0};
     pd_http_call_options call = {.path = "/v1/models", .timeout_ms = PD_DESCRIBE_TIMEOUT_MS};
     pd_status status =
-        pd_target_wait(target, pd_call_http(target->channel, &call, pd_target_collector(&collected)), &collected, err);
+        pd_target_wait(target, pd_call_http(target->channel, &call, pd_collector(&collected)), &collected, err);
     json_t *list = json_loadb(pd_buf_str(&collected.body).data, collected.body.size, JSON_DECODE_INT_AS_REAL, NULL);
     const json_t *model = find_model(json_object_get(list, "data"), target->options.model);
     const char *name = model ? text_at(model, "id") : target->options.model;

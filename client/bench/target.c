@@ -8,22 +8,7 @@
 #include <string.h>
 #include <sys/resource.h>
 
-enum { MAX_DESCRIPTION = 16 << 20, RETRY_MS = 100 };
-
-static void collect(void *context, pd_str data) {
-    pd_collected *collected = context;
-    if (collected->body.size < MAX_DESCRIPTION) pd_buf_append(&collected->body, data.data, data.size);
-}
-
-static void end_collecting(void *context, const pd_error *result) {
-    pd_collected *collected = context;
-    collected->result = *result;
-    collected->ended = true;
-}
-
-pd_call_handler pd_target_collector(pd_collected *collected) {
-    return (pd_call_handler){collect, end_collecting, collected};
-}
+enum { RETRY_MS = 100 };
 
 pd_status pd_target_wait(pd_target *target, pd_call *call, pd_collected *collected, pd_error *err) {
     if (!call) return pd_fail_no_memory(err);

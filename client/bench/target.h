@@ -2,7 +2,7 @@
 #ifndef PD_CLIENT_BENCH_TARGET_H
 #define PD_CLIENT_BENCH_TARGET_H
 
-#include "client/core/channel.h"
+#include "client/core/collected.h"
 #include "client/paged_client.h"
 
 typedef struct {
@@ -64,16 +64,8 @@ void pd_target_close(pd_target *target);
 /* Returns whether `refusal` names a field that requests can do without; from then on they do. */
 bool pd_target_adapt(pd_target *target, const pd_error *refusal, unsigned refused_when_sent);
 
-/* For the protocols: one small call, run to its end. Pass pd_target_collector() to the call and the call to
- * pd_target_wait(). The caller frees `body`. */
-typedef struct {
-    pd_buf body;
-    pd_error result;
-    bool ended;
-} pd_collected;
-
 enum { PD_DESCRIBE_TIMEOUT_MS = 10000 };
-pd_call_handler pd_target_collector(pd_collected *collected);
+/* For the protocols: runs a call, whose handler is pd_collector(collected), to its end. */
 pd_status pd_target_wait(pd_target *target, pd_call *call, pd_collected *collected, pd_error *err);
 
 #endif
