@@ -2,9 +2,9 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/thread.h"
 #include "cli/progress.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 
 static pd_status find_folders(pd_served_model *served, bool dummy_weights, pd_error *err) {
@@ -66,7 +66,7 @@ static pd_status load_model_and_text(pd_served_model *served, const pd_model_con
                                      pd_error *err) {
     text_job job = {.served = served};
     pthread_t thread;
-    bool threaded = pthread_create(&thread, NULL, run_text_job, &job) == 0;
+    bool threaded = pd_thread_start(&thread, "paged-load-text", run_text_job, &job, NULL) == PD_OK;
     if (!threaded) run_text_job(&job);
 
     pd_buf plan_dir = {0};
