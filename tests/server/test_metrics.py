@@ -1,7 +1,9 @@
 """/metrics, read by Prometheus's own tools."""
 
+import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -37,6 +39,13 @@ def test_names_kinds_and_labels_are_vllms(daemon):
     assert (labels["block_size"], labels["num_gpu_blocks"]) == ("64", "128")
     bounds = [sample.labels.get("le") for sample in found["vllm:time_to_first_token_seconds"].samples]
     assert {"0.001", "1.0", "2560.0", "+Inf"} <= set(bounds)
+
+
+def test_every_metric_is_in_the_manual(daemon):
+    manual = (Path(__file__).parents[2] / "docs/metrics.md").read_text()
+    names = re.findall(r"^# TYPE (\S+)", daemon.get("/metrics").body.decode(), re.MULTILINE)
+    assert names
+    assert [name for name in names if f"`{name}`" not in manual] == []
 
 
 def test_counters_agree_with_the_replies(daemon):
