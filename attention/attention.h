@@ -46,9 +46,10 @@ typedef struct {
     uint32_t n_plans;
 } pd_attn_stats;
 
-/* The rows that a step of n_seqs decodes is padded to, so that few plans and graphs serve every batch. */
+/* The rows that a step of n_seqs decodes is padded to, so that few plans and graphs serve every batch. Spare rows
+ * cost little while reading weights is the limit, and a graph takes megabytes of host memory. */
 static inline uint32_t pd_attn_decode_bucket(uint32_t n_seqs) {
-    uint32_t multiple = n_seqs <= 2 ? 1 : n_seqs <= 8 ? 4 : n_seqs <= 64 ? 8 : n_seqs <= 256 ? 16 : 64;
+    uint32_t multiple = n_seqs <= 1 ? 1 : n_seqs <= 16 ? 8 : n_seqs <= 64 ? 16 : n_seqs <= 192 ? 32 : 64;
     return (n_seqs + multiple - 1) / multiple * multiple;
 }
 

@@ -63,28 +63,35 @@ static void free_attn(pd_attn *base) {
     free(base);
 }
 
-static pd_status choose_kernels(gpu_attn *attn, pd_cuda *cuda, pd_error *err) {
-    const pd_attn_config *config = &attn->config;
-    pd_error cause = {.status = PD_UNSUPPORTED, .message = "as asked"};
-    if (config->choice != PD_ATTN_CUDNN && pd_native_attn_new(cuda, config, &attn->native, &cause) != PD_OK &&
-        (config->choice == PD_ATTN_NATIVE || cause.status != PD_UNSUPPORTED))
-        return pd_fail(err, cause.status, "%s", cause.message);
-    if (attn->native) attn->max_native_queries = PD_MAX(MAX_NATIVE_HEAD_QUERIES / config->n_q_heads, 1);
-    const bool native_suffices = config->choice == PD_ATTN_NATIVE || (attn->native && cuda->hopper);
-    if (native_suffices && config->choice == PD_ATTN_AUTO) pd_error_set(&cause, PD_OK, "faster than cuDNN on Hopper");
-    if (!native_suffices &&
-        pd_cudnn_attn_new(cuda, config, attn->max_native_queries + 1, &attn->cudnn, &cause) != PD_OK &&
-        (!attn->native || cause.status != PD_UNSUPPORTED))
-        return pd_fail(err, cause.status, "%s", cause.message);
+static pd_status use_cudnn_only(gpu_attn *attn, pd_cuda *cuda, const char *reason, pd_error *err) {
+    snprintf(attn->base.description, sizeof attn->base.description, "%s (%.100s)", pd_cudnn_name(), reason);
+    pd_status status = pd_cudnn_attn_new(cuda, &attn->config, 1, &attn->cudnn, err);
+    if (status != PD_OK && attn->config.choice == PD_ATTN_AUTO) pd_error_prefix(err, "%s", reason);
+    return status;
+}
 
-    char *text = attn->base.description;
-    if (!attn->cudnn)
+static void use_both(gpu_attn *attn, pd_cuda *cuda) {
+    pd_error cause;
+    attn->max_native_queries = PD_MAX(MAX_NATIVE_HEAD_QUERIES / attn->config.n_q_heads, 1);
+    snprintf(attn->base.description, sizeof attn->base.description,
+             "native kernels up to %u queries a sequence, %s beyond", attn->max_native_queries, pd_cudnn_name());
+    if (pd_cudnn_attn_new(cuda, &attn->config, attn->max_native_queries + 1, &attn->cudnn, &cause) != PD_OK)
         use_native_only(attn, cause.message);
-    else if (!attn->native)
-        snprintf(text, sizeof attn->base.description, "%s (%.100s)", pd_cudnn_name(), cause.message);
+}
+
+static pd_status choose_kernels(gpu_attn *attn, pd_cuda *cuda, pd_error *err) {
+    const pd_attn_choice choice = attn->config.choice;
+    if (choice == PD_ATTN_CUDNN) return use_cudnn_only(attn, cuda, "as asked", err);
+    pd_error cause;
+    pd_status status = pd_native_attn_new(cuda, &attn->config, &attn->native, &cause);
+    if (status == PD_UNSUPPORTED && choice == PD_ATTN_AUTO) return use_cudnn_only(attn, cuda, cause.message, err);
+    if (status != PD_OK) return pd_fail(err, status, "%s", cause.message);
+    if (choice == PD_ATTN_NATIVE)
+        use_native_only(attn, "as asked");
+    else if (cuda->hopper)
+        use_native_only(attn, "the faster choice on Hopper");
     else
-        snprintf(text, sizeof attn->base.description, "native kernels up to %u queries a sequence, %s beyond",
-                 attn->max_native_queries, pd_cudnn_name());
+        use_both(attn, cuda);
     return PD_OK;
 }
 

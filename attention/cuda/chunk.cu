@@ -117,15 +117,18 @@ template <typename T, typename Operand, int DIM>
 __device__ void bring_queries(const pd_attend_op &op, const Task &task, Stages<DIM> stages, uint32_t group) {
     constexpr uint32_t LANES = DIM / VECTOR, ROWS_AT_ONCE = WARPGROUP / LANES, LOADS = DIM > 64 ? 8 : 4;
     const uint32_t dim = threadIdx.x % LANES * VECTOR;
-    auto convert = [](uint32_t pair) {
+    auto convert = [&](uint32_t pair) {
+        if (dim >= op.kv.head_dim) return 0U;
         return std::is_same_v<T, Operand> ? pair : pack<Operand>(unpack<T>(pair).x, unpack<T>(pair).y);
     };
     for (uint32_t first = threadIdx.x / LANES; first < GROUP_LINES; first += LOADS * ROWS_AT_ONCE) {
-        uint4 bits[LOADS] = {};
+        /* Spare lines repeat the last. A load behind a branch would be waited for before the next one starts. */
+        const T *q = (const T *)op.q + min(dim, op.kv.head_dim - VECTOR);
+        uint4 bits[LOADS];
 #pragma unroll
         for (uint32_t i = 0, line = group * GROUP_LINES + first; i < LOADS; i++, line += ROWS_AT_ONCE)
-            if (line < task.piece.lines.n_lines && dim < op.kv.head_dim)
-                bits[i] = *(const uint4 *)((const T *)op.q + head_offset(op, task.piece.lines, line, blockIdx.x) + dim);
+            bits[i] = *(const uint4 *)(q + head_offset(op, task.piece.lines, min(line, task.piece.lines.n_lines - 1),
+                                                       blockIdx.x));
         stages.barriers.queries_emptied[group].wait(task.index - 1);
 #pragma unroll
         for (uint32_t i = 0; i < LOADS; i++)
@@ -165,20 +168,6 @@ __device__ void produce(const pd_attend_op &op, const Task &task, const CUtensor
     }
 }
 
-/* Among four lanes, lane t ends with each one's t-th word. */
-__device__ uint4 transpose_quad(uint32_t (&words)[4]) {
-#pragma unroll
-    for (uint32_t bit = 1; bit <= 2; bit *= 2)
-#pragma unroll
-        for (uint32_t i = 0; i < 4; i++) {
-            if (i & bit) continue;
-            const bool upper = threadIdx.x & bit;
-            const uint32_t got = __shfl_xor_sync(ALL_LANES, upper ? words[i] : words[i | bit], bit);
-            words[i] = upper ? got : words[i], words[i | bit] = upper ? words[i | bit] : got;
-        }
-    return {words[0], words[1], words[2], words[3]};
-}
-
 /* One warpgroup's lines of a piece. */
 template <typename T, int DIM, bool FP8> struct Consumer {
     using Operand = std::conditional_t<FP8, __half, T>;
@@ -216,7 +205,6 @@ template <typename T, int DIM, bool FP8> struct Consumer {
 
     __device__ void start_gathering(uint32_t tile) {
         const uint64_t v = swizzled_operand(stages.address(VALUE_TILES, tile), L::KEY_BOX);
-        stages.wait_until_filled(VALUE_TILES, tile);
         for (auto &span : outputs) pin(span);
         wgmma_begin();
 #pragma unroll
@@ -232,6 +220,10 @@ template <typename T, int DIM, bool FP8> struct Consumer {
         wgmma_wait<PENDING>(scores);
         stages.release(KEY_TILES, tile);
         softmax.weigh(scores, first_key);
+        /* Here, this wait's loop also keeps the assembler from moving the wait for the last gathering above the
+         * softmax. */
+        pin(scores);
+        stages.wait_until_filled(VALUE_TILES, tile);
     }
 
     __device__ void finish_gathering(uint32_t tile) {
@@ -262,35 +254,13 @@ template <typename T, int DIM, bool FP8> struct Consumer {
         finish_gathering(first_tile + n_tiles - 1);
     }
 
-    /* The lane's two outputs among dimensions [dim, dim + 8) of its line h. */
-    __device__ Floats<2> output_pair(int h, uint32_t dim, float gain) const {
-        const float *pair = outputs[dim / SPAN] + dim % SPAN / 2 + 2 * h;
-        return {pair[0] * gain, pair[1] * gain};
-    }
-
-    __device__ void write_output(int h, uint32_t line, float gain) const {
-        T *to = (T *)op.out + head_offset(op, piece.lines, line, blockIdx.x);
+    template <typename Out> __device__ void write_line(Out *to, int h, float gain) const {
 #pragma unroll
-        for (uint32_t first = 0; first < DIM; first += 4 * VECTOR) {
-            uint32_t words[4];
-#pragma unroll
-            for (uint32_t i = 0; i < 4; i++) {
-                const Floats<2> pair = output_pair(h, first + i * VECTOR, gain);
-                words[i] = pack<T>(pair[0], pair[1]);
-            }
-            const uint4 vector = transpose_quad(words);
-            const uint32_t dim = first + threadIdx.x % 4 * VECTOR;
-            if (line < piece.lines.n_lines && dim < op.kv.head_dim) *(uint4 *)(to + dim) = vector;
+        for (uint32_t first = 0; first < DIM; first += 8) {
+            const float *pair = outputs[first / SPAN] + first % SPAN / 2 + 2 * h;
+            if (first < op.kv.head_dim)
+                store(to + first + threadIdx.x % 4 * 2, Floats<2>{pair[0] * gain, pair[1] * gain});
         }
-    }
-
-    __device__ void write_partial(int h, uint32_t line, float gain, float total) const {
-        const size_t index = partial_index(op, piece.partial, blockIdx.x, line);
-        float *to = op.partial_outputs + index * op.kv.head_dim + threadIdx.x % 4 * 2;
-#pragma unroll
-        for (uint32_t dim = 0; dim < DIM; dim += VECTOR)
-            if (dim < op.kv.head_dim) store(to + dim, output_pair(h, dim, gain));
-        if (threadIdx.x % 4 == 0) op.partial_weights[index] = softmax.peaks[h] + __log2f(total);
     }
 
     __device__ void write_results() const {
@@ -299,10 +269,14 @@ template <typename T, int DIM, bool FP8> struct Consumer {
             const uint32_t line = first_line + threadIdx.x % WARP / 4 + 8 * h;
             const float total = softmax.total(h),
                         gain = total == 0 ? 0 : __fdividef(FP8 ? op.layer.value_scale : 1, total);
-            if (piece.partial < 0)
-                write_output(h, line, gain);
-            else if (line < piece.lines.n_lines)
-                write_partial(h, line, gain, total);
+            if (line >= piece.lines.n_lines) continue;
+            if (piece.partial < 0) {
+                write_line((T *)op.out + head_offset(op, piece.lines, line, blockIdx.x), h, gain);
+                continue;
+            }
+            const size_t index = partial_index(op, piece.partial, blockIdx.x, line);
+            write_line(op.partial_outputs + index * op.kv.head_dim, h, gain);
+            if (threadIdx.x % 4 == 0) op.partial_weights[index] = softmax.peaks[h] + __log2f(total);
         }
     }
 };
@@ -327,6 +301,8 @@ __global__ void __launch_bounds__(THREADS, 1)
     attend_chunks(const __grid_constant__ pd_attend_op op, const __grid_constant__ CUtensorMap keys,
                   const __grid_constant__ CUtensorMap values) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
+    /* A thread starts with 168 registers. Widening takes more than copying. */
+    constexpr int PRODUCER_REGISTERS = FP8 ? 88 : 72, CONSUMER_REGISTERS = (3 * 168 - PRODUCER_REGISTERS) / CONSUMERS;
     __shared__ Barriers barriers;
     let_successor_start();
     if (threadIdx.x < 2 * STAGES) {
@@ -342,10 +318,10 @@ __global__ void __launch_bounds__(THREADS, 1)
     const Stages<DIM> stages = {{}, barriers, aligned_shared_memory()};
     const uint32_t warpgroup = __shfl_sync(ALL_LANES, threadIdx.x / WARPGROUP, 0);
     if (warpgroup == 0) {
-        asm volatile("setmaxnreg.dec.sync.aligned.u32 72;");
+        asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(PRODUCER_REGISTERS));
         each_piece<DIM>(op, [&](const Task &task) { produce<T, DIM, FP8>(op, task, keys, values, stages); });
     } else {
-        asm volatile("setmaxnreg.inc.sync.aligned.u32 216;");
+        asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(CONSUMER_REGISTERS));
         if (warpgroup == CONSUMERS) Consumer<T, DIM, FP8>::pass_turn(0);
         each_piece<DIM>(op, [&](const Task &task) {
             Consumer<T, DIM, FP8> consumer = {op, task.piece, stages, warpgroup - 1};

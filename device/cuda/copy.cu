@@ -36,7 +36,11 @@ template <typename T> __global__ void convert_weights(pd_weight_range range, con
 
 template <typename T> __global__ void make_dummy_weights(pd_weight_range range, uint64_t seed) {
     for_each_index(range.count, [&](uint64_t i) {
-        ((T *)range.part)[range.first + i] = T(pd_dummy_weight(seed, range.first + i, range.n_inputs));
+        float weight = pd_dummy_weight(seed, range.first + i, range.n_inputs);
+        /* Through the stored type, so that a seed gives the weights that it gives on the CPU. */
+        if (range.stored_type != PD_F32)
+            weight = range.stored_type == PD_F16 ? (float)__half(weight) : (float)__nv_bfloat16(weight);
+        ((T *)range.part)[range.first + i] = T(weight);
     });
 }
 

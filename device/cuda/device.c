@@ -32,6 +32,7 @@ static void memory(pd_device *device, uint64_t *free_bytes, uint64_t *total_byte
 
 static pd_status reserve(pd_device *device, const pd_device_limits *limits, pd_error *err) {
     pd_cuda *cuda = pd_cuda_of(device);
+    cuda->limits = *limits;
     size_t column_bytes = PD_MAX(limits->max_rows, limits->max_logit_rows) * pd_dtype_size(device->activation_type);
     PD_TRY(pd_cuda_alloc(device, column_bytes * limits->max_inputs, &cuda->normed, err));
     PD_TRY(pd_cuda_alloc(device, column_bytes * limits->max_outputs, &cuda->product, err));

@@ -50,6 +50,7 @@ typedef struct {
 
     pd_buf resources;     /* released at close */
     pd_buf pending_loads; /* pieces of matrices that finish_loading will fill */
+    pd_device_limits limits;
     pd_blas *blas;
     void *encode_tensor_map; /* the driver's cuTensorMapEncodeTiled, on Hopper */
     void *normed, *product;  /* scratch activations, before and after a product that is not fused */

@@ -2,6 +2,7 @@
  * through two small pinned buffers: one fills while the other goes to the device. */
 #include "device/cuda/weights.h"
 
+#include "base/file.h"
 #include "base/machine.h"
 #include "base/math.h"
 #include "base/thread.h"
@@ -11,7 +12,6 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 enum { PIECE_BYTES = 2 << 20, MAX_READERS = 12, BUFFERS_PER_READER = 2 };
 
@@ -91,14 +91,10 @@ static pd_status read_piece(const piece *next, char *buffer, pd_error *err) {
         memcpy(buffer, (const char *)next->source.data + start, bytes);
         return PD_OK;
     }
-    for (size_t done = 0; done < bytes;) {
-        ssize_t got = pread(next->source.fd, buffer + done, bytes - done, (off_t)(next->source.offset + start + done));
-        if (got < 0 && errno == EINTR) continue;
-        if (got <= 0)
-            return pd_fail(err, PD_IO, "cannot read weights: %s", got ? strerror(errno) : "the file has shrunk");
-        done += (size_t)got;
-    }
-    return PD_OK;
+    int cause = pd_read_at(next->source.fd, buffer, bytes, next->source.offset + start);
+    return cause ? pd_fail(err, PD_IO, "cannot read weights: %s",
+                           cause == ENODATA ? "the file has shrunk" : strerror(cause))
+                 : PD_OK;
 }
 
 static cudaError_t send_piece(const pd_weight_range *range, const char *buffer, cudaStream_t stream) {
