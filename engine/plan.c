@@ -2,9 +2,6 @@
 
 #include "base/math.h"
 
-/* A prompt may run over the smaller budget by this fraction of it, rather than leave a tail for another step. */
-enum { OVERRUN_DIVISOR = 8 };
-
 typedef struct {
     pd_flight *flight;
     uint32_t n_tokens, n_rows; /* so far */
@@ -76,9 +73,7 @@ static void add(pd_scheduler *s, draft *d, pd_seq *seq, uint32_t n_tokens) {
 
 static void add_chunk(pd_scheduler *s, draft *d, pd_seq *seq) {
     const pd_job *job = seq->job;
-    uint32_t n_tokens = pd_seq_known(seq) - seq->n_scheduled;
-    uint32_t stretched = PD_MIN(d->budget + d->budget / OVERRUN_DIVISOR, s->limits.max_tokens);
-    if (n_tokens > stretched - d->n_tokens) n_tokens = d->budget - d->n_tokens;
+    uint32_t n_tokens = PD_MIN(pd_seq_known(seq) - seq->n_scheduled, d->budget - d->n_tokens);
     if (job->n_scored < job->n_to_score)
         n_tokens = PD_MIN(n_tokens, job->n_scored - seq->n_scheduled + s->limits.max_logit_rows - d->n_rows);
     /* Only a windowed group takes its pages chunk by chunk. There is room for one token at least. */

@@ -33,7 +33,8 @@ TEST(prompts_get_the_large_budget_only_while_nobody_decodes) {
     sim_submit(s, &c[1]);
     CHECK_EQ(tokens_of_next_step(s), 16);
     CHECK_EQ(tokens_of_next_step(s), 16);
-    CHECK_EQ(tokens_of_next_step(s), 18); /* rather than leave two tokens over */
+    CHECK_EQ(tokens_of_next_step(s), 16);
+    CHECK_EQ(tokens_of_next_step(s), 3);
     CHECK_EQ(tokens_of_next_step(s), 2);
     sim_run(s);
     sim_free(s);
