@@ -10,6 +10,7 @@
 
 #include <math.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { Q_HEADS = 32, KV_HEADS = 8, DIM = 128, PAGE = 64, MAX_SEQS = 256, MAX_ROWS = 8192, MAX_KEYS = 131072 };
 enum {
@@ -19,6 +20,8 @@ enum {
     MIN_CALLS = 16,
     N_SAMPLES = 9
 };
+
+enum { COOLING_US = 200000 }; /* so that the power limit does not carry over from one batch to the next */
 
 typedef struct {
     uint32_t count, n_queries, n_keys; /* 0 keys: a different random number up to 4,096 for each */
@@ -116,6 +119,7 @@ static double call_seconds(bench *b, uint32_t n_pages) {
         pd_attn_run(b->attn, 0, &(pd_kv_layer){b->keys + at, b->values + at, 1, 1}, b->q, b->out);
     }
     REQUIRE(b->device->ops->end_graph(b->device, &graph, &bench_error));
+    usleep(COOLING_US);
     const uint32_t n_replays = (uint32_t)ceil(0.01 / replay_seconds(b->device, graph, 2));
     double samples[N_SAMPLES];
     for (int i = 0; i < N_SAMPLES; i++) samples[i] = replay_seconds(b->device, graph, n_replays);

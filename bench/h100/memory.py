@@ -1,8 +1,9 @@
 """The daemon's host memory outside the CUDA libraries.
 
 The libraries' share is what is resident in the daemon's mappings of their files and of the driver's devices, and the
-heap that a bare process gains by loading the same libraries and making a context and their handles. What they go on to
-allocate for graphs and plans counts as the daemon's, so the figure errs on the high side.
+heap that a bare process gains by loading the same libraries, making a context and running one
+product, for which cuBLASLt unpacks its kernels. What they go on to allocate for graphs and plans counts as the
+daemon's, so the figure errs on the high side.
 """
 
 import ctypes
@@ -15,7 +16,6 @@ from bench.h100 import ROOT
 from bench.h100.lab import Lab, Result
 
 NVIDIA = re.compile(r"/dev/nvidia|/lib(cuda|cudnn|cublas|nvrtc|nvJitLink|nvidia)[^/]*$")
-HANDLE_MAKERS = {"libcublasLt.so": "cublasLtCreate", "libcudnn.so": "cudnnCreate"}
 
 
 def status_mb(pid: int | str, key: str) -> float | None:
@@ -39,6 +39,21 @@ def unmapped_mb() -> float:
     return sum(mb for name, mb in resident_mb_by_mapping("self").items() if not NVIDIA.search(name))
 
 
+def run_one_product(driver: ctypes.CDLL, blas: ctypes.CDLL, handle: ctypes.c_void_p) -> list[int]:
+    """Square, in bfloat16. Returns the calls' codes."""
+    size, float32, bfloat16, compute_32f = 4096, 0, 14, 68
+    memory, how, layout = ctypes.c_void_p(), ctypes.c_void_p(), ctypes.c_void_p()
+    codes = [
+        driver.cuMemAlloc_v2(ctypes.byref(memory), ctypes.c_size_t(4 * size * size)),
+        blas.cublasLtMatmulDescCreate(ctypes.byref(how), compute_32f, float32),
+        blas.cublasLtMatrixLayoutCreate(ctypes.byref(layout), bfloat16, *[ctypes.c_uint64(size)] * 3),
+    ]
+    factor, out = (memory, layout), (ctypes.c_void_p((memory.value or 0) + 2 * size * size), layout)
+    one, zero = (ctypes.byref(ctypes.c_float(value)) for value in (1, 0))
+    no_choices = (None, None, ctypes.c_size_t(0), None)
+    return [*codes, blas.cublasLtMatmul(handle, how, one, *factor, *factor, zero, *out, *out, *no_choices)]
+
+
 def print_library_heap(paths: list[str]) -> None:
     """Runs in a process of its own."""
     before = unmapped_mb()
@@ -50,8 +65,9 @@ def print_library_heap(paths: list[str]) -> None:
             library = ctypes.CDLL(path)
         except OSError:  # one that only its parent can load; its heap then counts as the daemon's
             continue
-        makers = [maker for stem, maker in HANDLE_MAKERS.items() if stem in path]
-        codes += [getattr(library, maker)(ctypes.byref(ctypes.c_void_p())) for maker in makers]
+        handle = ctypes.c_void_p()
+        if "libcublasLt.so" in path:
+            codes += [library.cublasLtCreate(ctypes.byref(handle)), *run_one_product(driver, library, handle)]
     if any(codes):
         sys.exit(f"a CUDA call failed: {codes}")
     print(json.dumps({"mb": unmapped_mb() - before}))
