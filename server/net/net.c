@@ -1,11 +1,12 @@
 #include "server/net/net.h"
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/math.h"
 
 #include <sys/resource.h>
 
-enum { TICK_MS = 250, STOPPING_TICK_MS = 20, FLUSHES_PER_TURN = 256 };
+enum { TICK_MS = 250, STOPPING_TICK_MS = 20, FLUSH_NS_PER_TURN = 500000 };
 /* For surplus connections, checkpoints, the disk tier and the device's driver. */
 enum { RESERVED_FILES = 512 };
 
@@ -27,9 +28,13 @@ static void do_nothing(uv_idle_t *handle) { (void)handle; }
  * touched thousands is spread over several turns, so that new requests and probes get in between. */
 static void flush_all(uv_prepare_t *handle) {
     pd_net *net = handle->data;
-    uint32_t n = PD_MIN(net->n_dirty, net->n_urgent + FLUSHES_PER_TURN);
+    uint32_t n = net->n_dirty, n_urgent = PD_MIN(n, net->n_urgent);
     net->n_urgent = 0;
-    for (; n > 0 && net->n_dirty > 0; n--) pd_conn_flush(TAILQ_FIRST(&net->dirty));
+    for (; n_urgent > 0 && net->n_dirty > 0; n_urgent--, n--) pd_conn_flush(TAILQ_FIRST(&net->dirty));
+    for (uint64_t end_ns = pd_now_ns() + FLUSH_NS_PER_TURN; n > 0 && net->n_dirty > 0; n--) {
+        pd_conn_flush(TAILQ_FIRST(&net->dirty));
+        if (pd_now_ns() > end_ns) break;
+    }
     if (net->n_dirty)
         uv_idle_start(&net->hurry, do_nothing);
     else
