@@ -4,17 +4,20 @@
 
 #include <stdlib.h>
 
+enum { EVENTS_PER_TURN = 1024 }; /* about a millisecond's work; sockets are served in between */
+
 static void wake_loop(void *context) { uv_async_send(context); }
 
 static void take_events(uv_async_t *handle) {
     pd_generator *generator = handle->data;
     uint64_t now_ns = pd_now_ns();
     pd_engine_event event;
-    for (;;) {
+    for (int i = 0; i < EVENTS_PER_TURN; i++) {
         pd_gen_announce(generator); /* each time, since a callback may start a generation */
         if (!pd_engine_next_event(generator->config.engine, &event)) return;
         pd_gen_handle_event(&event, now_ns);
     }
+    uv_async_send(handle);
 }
 
 static void free_generator(uv_handle_t *handle) {

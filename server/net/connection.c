@@ -55,6 +55,7 @@ static void end_protocol(pd_conn *conn) {
 static void on_closed(uv_handle_t *handle) {
     pd_conn *conn = handle->data;
     end_protocol(conn);
+    if (conn->net->next_to_tick == conn) conn->net->next_to_tick = LIST_NEXT(conn, link);
     LIST_REMOVE(conn, link);
     conn->net->n_conns--;
     conn->net->n_surplus -= conn->surplus;

@@ -6,7 +6,7 @@
 
 #include <sys/resource.h>
 
-enum { TICK_MS = 250, STOPPING_TICK_MS = 20, FLUSH_NS_PER_TURN = 500000 };
+enum { TICK_MS = 250, STOPPING_TICK_MS = 20, TICKS_PER_TURN = 1000, FLUSH_NS_PER_TURN = 500000 };
 /* For surplus connections, checkpoints, the disk tier and the device's driver. */
 enum { RESERVED_FILES = 512 };
 
@@ -45,8 +45,11 @@ static void tick(uv_timer_t *handle) {
     pd_net *net = handle->data;
     for (size_t i = 0; i < net->n_listeners; i++)
         if (net->listeners[i].starved) pd_net_accept(&net->listeners[i]);
-    for (pd_conn *conn = LIST_FIRST(&net->conns); conn; conn = LIST_NEXT(conn, link))
+    pd_conn *conn = net->next_to_tick ? net->next_to_tick : LIST_FIRST(&net->conns);
+    for (int i = 0; conn && i < TICKS_PER_TURN; i++, conn = LIST_NEXT(conn, link))
         pd_conn_tick(conn, uv_now(net->loop));
+    net->next_to_tick = conn;
+    if (conn) uv_timer_start(handle, tick, 1, uv_timer_get_repeat(handle));
 }
 
 void pd_net_init(pd_net *net, uv_loop_t *loop, const pd_server_limits *limits, bool (*on_open)(void *, pd_conn *),
