@@ -79,11 +79,14 @@ class Load:
 
 def judge(before: Run, flood: Run, after: Run, left_nothing: bool) -> list[tuple[str, bool]]:
     peak = max(before.goodput, after.goodput)
-    causes = flood.result["error_counts"]
+    others = [error for error in flood.result["error_counts"] if "queue" not in error["message"]]
     checks = [
         (f"under overload: {flood}, {flood.goodput / peak:.0%} of the peak", flood.goodput >= LEAST_SHARE * peak),
         (f"afterwards: {after}", after.goodput >= LEAST_SHARE * before.goodput and not after.result["failed"]),
-        (f"refusals: {causes}", all("queue" in cause for cause in causes) and not flood.result["unfinished"]),
+        (
+            f"{flood.result['failed']} refused; causes other than the queue: {others}",
+            not others and not flood.result["unfinished"],
+        ),
         ("no request or page is left", left_nothing),
         judge_memory(flood.memory_mb),
     ]

@@ -15,6 +15,7 @@ import time
 from pathlib import Path
 
 from bench.process import allow_many_sockets, is_idle, judge_memory, report
+from bench.soak.cases import judge_variety
 from bench.soak.run import Soak
 from support.daemon import Daemon
 from support.tiny_model import write_tiny_model
@@ -50,8 +51,13 @@ def main() -> int:
     print(f"{soak.n_sent} requests in {seconds:.0f} s:", ", ".join(f"{n} {how}" for how, n in soak.outcomes.items()))
     hits = metrics["vllm:prefix_cache_hits_total"] / max(metrics["vllm:prefix_cache_queries_total"], 1)
     print(f"{metrics['vllm:num_preemptions_total']:.0f} preemptions; {hits:.0%} of prompt tokens came from the cache")
-    replies = (f"{len(soak.faults)} wrong or lost replies", not soak.faults)
-    return report([replies, ("no request or page is left", left_nothing), judge_memory(soak.memory_mb)])
+    replies = (
+        f"{len(soak.faults)} wrong or lost replies; log probabilities moved by {soak.drift:.2g} at most",
+        not soak.faults,
+    )
+    return report(
+        [judge_variety(soak.cases), replies, ("no request or page is left", left_nothing), judge_memory(soak.memory_mb)]
+    )
 
 
 if __name__ == "__main__":

@@ -2,11 +2,12 @@
 
 import random
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any
 
 from support.daemon import Daemon
 
-N_ALTERNATIVES = 5
+N_ALTERNATIVES = 20
 WORDS = ["page", "pool", "cache", "token", "stream", "step", "über", "世界"]
 
 
@@ -29,6 +30,12 @@ class Case:
 
 class WrongReply(Exception):
     pass
+
+
+def largest_drift(case: Case, got: Choice) -> float:
+    """Of the log probabilities, while the tokens agree."""
+    pairs = zip(got.token_ids, case.right.token_ids, got.logprobs, case.right.logprobs, strict=False)
+    return max((abs(a - b) for _, _, a, b in takewhile(lambda row: row[0] == row[1], pairs)), default=0)
 
 
 def check(case: Case, got: Choice, is_whole: bool, tolerance: float) -> bool:
@@ -75,10 +82,13 @@ def make_cases(daemon: Daemon, rng: random.Random, count: int) -> list[Case]:
     info = daemon.inference.Info(daemon.pb.InfoRequest())
     prefixes = [[rng.randrange(info.vocab_size) for _ in range(size)] for size in (0, 0, 16, 63, 64, 130, 260)]
     greedy = {"temperature": 0, "ignore_eos": True}
-    cases = [
+    return [
         solve(daemon, random_prompt(rng, info, prefixes) | greedy | {"max_tokens": rng.choice((1, 2, 3, 5, 8, 20))})
         for _ in range(count)
     ]
+
+
+def judge_variety(cases: list[Case]) -> tuple[str, bool]:
+    """Replies that are all alike would not show one that reached the wrong client."""
     n_distinct = len({tuple(case.right.token_ids) for case in cases})
-    assert n_distinct > count / 4, "this model's replies are too alike to show one that reached the wrong client"
-    return cases
+    return f"{len(cases)} requests have {n_distinct} different right replies", n_distinct > len(cases) / 4

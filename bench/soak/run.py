@@ -7,7 +7,7 @@ from collections import Counter
 from typing import Any
 
 from bench.process import is_idle, memory_mb
-from bench.soak.cases import Case, Choice, WrongReply, check, make_cases
+from bench.soak.cases import Case, Choice, WrongReply, check, largest_drift, make_cases
 from bench.soak.clients import GrpcClient, HttpClient, Refused
 from support.daemon import Daemon, wait_until
 
@@ -24,6 +24,7 @@ class Soak:
         self.cases = make_cases(daemon, self.rng, N_CASES)
         self.latencies: dict[int, float] = {}  # moving means in seconds, by max_tokens
         self.n_sent = 0
+        self.drift = 0.0
         self.outcomes: Counter[str] = Counter()
         self.faults: list[str] = []
         self.memory_mb: list[float] = []
@@ -66,6 +67,7 @@ class Soak:
             outcome = await self.attempt(fields, choices)
             if outcome == ("refused" if is_valid else "completed"):
                 raise WrongReply(f"wrongly {outcome}")
+            self.drift = max(self.drift, *(largest_drift(case, choice) for choice in choices))
             followed = [check(case, choice, outcome == "completed", self.tolerance) for choice in choices]
             self.outcomes[outcome if all(followed) else "ended after a near tie"] += 1
         except (WrongReply, OSError, EOFError, ValueError) as error:

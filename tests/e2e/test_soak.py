@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import pytest
 
 from bench.process import allow_many_sockets
-from bench.soak.cases import Case, Choice, WrongReply, check, make_cases
+from bench.soak.cases import Case, Choice, WrongReply, check, judge_variety, make_cases
 from bench.soak.clients import absorb
 from bench.soak.run import Soak
 from support.tiny_model import write_tiny_model
@@ -49,7 +49,7 @@ def test_the_judge_notices(change):
 def test_mixed_requests_with_cancels_and_deadlines(serve, model, count):
     soak = Soak(serve(model, *FLAGS, "--kv-cache-tokens=512"), 0, TOLERANCE)
     asyncio.run(soak.run(count, 600, 32))
-    assert not soak.faults
+    assert not soak.faults and judge_variety(soak.cases)[1]
     assert soak.outcomes.total() == count and soak.outcomes["completed"] > count / 2 and soak.outcomes["cancelled"]
 
 
