@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 
 import pytest
 
@@ -82,3 +83,26 @@ def test_tokens_that_are_found_after_normalizing(serve, tmp_path):
     assert tokens(daemon, "A<|im_start|>") == [START, *b"a<|im_start|>", END_OF_TURN]
     refused = daemon.post("/tokenize", {"messages": [{"role": "user", "content": "<|IM_START|>"}]})
     assert refused.status == 400 and b"special token" in refused.body
+
+
+@pytest.mark.parametrize("name", ["deepseekv3", "gemma3", "llama3_1", "phi3", "qwen3"])
+def test_published_templates_keep_their_tokens_and_ordinary_text_its_ids(serve, shared_data, tmp_path, name):
+    template = shared_data / f"chat-templates/{name}.jinja"
+    specials = sorted(
+        set(re.findall(r"<\|\w+\|>|<｜[^｜]+｜>|<\w+_of_turn>", template.read_text())) | {*SPECIAL_TOKENS}
+    )
+    tokenizer = byte_tokenizer()
+    tokenizer["added_tokens"] = [{"id": 256 + i, "content": text, "special": True} for i, text in enumerate(specials)]
+    (write_tiny_model(tmp_path) / "tokenizer.json").write_text(json.dumps(tokenizer))
+    plain, guarded = (serve(tmp_path, *flags, "--chat-template", template) for flags in (FLAGS[:1], FLAGS))
+
+    def ids(daemon, text):
+        turns = ("system", "user", "assistant", "user")
+        return daemon.post("/tokenize", {"messages": [{"role": role, "content": text} for role in turns]}).json()[
+            "tokens"
+        ]
+
+    for text in ("a < b", " <b>é</b> <|\n", "<think>x</think> y <", "\ufdd0\ufdef"):
+        assert ids(guarded, text) == ids(plain, text)
+    control = [token for token in ids(plain, "a") if token >= 256]
+    assert control and [token for token in ids(guarded, "".join(specials)) if token >= 256] == control
