@@ -42,6 +42,14 @@ static void encode(const pd_tokenizer *tokenizer, pd_str text, pd_encode_options
     pd_tokens_free(&tokens);
 }
 
+static void escape(const pd_tokenizer *tokenizer, pd_str text) {
+    pd_buf escaped = {0};
+    pd_error err = {0};
+    if (fuzz_accepted(pd_tokenizer_escape(tokenizer, text, &escaped, &err), &err))
+        encode(tokenizer, pd_buf_str(&escaped), (pd_encode_options){.has_escapes = true});
+    pd_buf_free(&escaped);
+}
+
 void fuzz_one(pd_str input) {
     fuzz_put_file("tokenizer.json", fuzz_next_part(&input));
     pd_str text = fuzz_next_part(&input);
@@ -51,7 +59,8 @@ void fuzz_one(pd_str input) {
     pd_error err = {0};
     if (!fuzz_accepted(pd_tokenizer_load(fuzz_folder(), &tokenizer, &err), &err)) return;
     encode(tokenizer, text, (pd_encode_options){.add_special_tokens = true});
-    encode(tokenizer, text, (pd_encode_options){.special_as_text = true});
+    encode(tokenizer, text, (pd_encode_options){.special_as_text = true, .has_escapes = true});
+    escape(tokenizer, text);
 
     int32_t ids[MAX_IDS];
     size_t count = 0;
