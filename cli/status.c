@@ -1,3 +1,4 @@
+#include "base/json_reader.h"
 #include "cli/client_flags.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
@@ -85,7 +86,8 @@ static void print_metrics(const char *m) {
 }
 
 static void print_model(const pd_collected *models) {
-    json_t *json = json_loads(pd_buf_str(&models->body).data, 0, NULL);
+    json_t *json;
+    pd_json_read(pd_buf_str(&models->body), 0, &json, NULL);
     json_t *model = json_array_get(json_object_get(json, "data"), 0);
     const char *name = json_string_value(json_object_get(model, "id"));
     fputs("Model         ", stdout);

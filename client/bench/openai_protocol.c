@@ -2,6 +2,7 @@
  * chose is asked of a server that has not shown that it is ours. */
 #include "client/bench/target.h"
 
+#include "base/json_reader.h"
 #include "base/json_writer.h"
 #include "base/math.h"
 
@@ -31,7 +32,9 @@ static pd_status describe(pd_target *target, pd_error *err) {
     pd_http_call_options call = {.path = "/v1/models", .timeout_ms = PD_DESCRIBE_TIMEOUT_MS};
     pd_status status =
         pd_target_wait(target, pd_call_http(target->channel, &call, pd_collector(&collected)), &collected, err);
-    json_t *list = json_loadb(pd_buf_str(&collected.body).data, collected.body.size, JSON_DECODE_INT_AS_REAL, NULL);
+    json_t *list;
+    if (pd_json_read(pd_buf_str(&collected.body), JSON_DECODE_INT_AS_REAL, &list, NULL) == PD_NO_MEMORY)
+        status = pd_fail_no_memory(err);
     const json_t *model = find_model(json_object_get(list, "data"), target->options.model);
     const char *name = model ? text_at(model, "id") : target->options.model;
     if (status == PD_OK || status == PD_NOT_FOUND)
@@ -148,7 +151,9 @@ static pd_status read_event(const pd_target *target, pd_str data, pd_bench_reply
     if (pd_str_is(data, "[DONE]")) reply->is_finished = true;
     if (!data.size || pd_str_is(data, "[DONE]")) return PD_OK;
     json_error_t cause;
-    json_t *chunk = json_loadb(data.data, data.size, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &cause);
+    json_t *chunk;
+    if (pd_json_read(data, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &chunk, &cause) == PD_NO_MEMORY)
+        return pd_fail_no_memory(err);
     if (!chunk) return pd_fail(err, PD_INTERNAL, "an event is not JSON: %s", cause.text);
     const json_t *error = json_object_get(chunk, "error");
     pd_status status = PD_OK;

@@ -1,6 +1,7 @@
 /* The page is page.html with the results put in; its script draws them. */
 #include "client/bench/report.h"
 
+#include "base/json_reader.h"
 #include "base/math.h"
 
 #include <jansson.h>
@@ -22,7 +23,9 @@ pd_status pd_bench_page_add(pd_buf *results, pd_str json, const char *name, pd_e
     static const char *const undrawn[] = {"input_lens", "output_lens", "start_times", "ttfts",          "latencies",
                                           "itls",       "errors",      "queue_times", "generated_texts"};
     json_error_t cause;
-    json_t *result = json_loadb(json.data, json.size, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &cause);
+    json_t *result;
+    if (pd_json_read(json, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &result, &cause) == PD_NO_MEMORY)
+        return pd_fail_no_memory(err);
     if (!result) return pd_fail(err, PD_INVALID, "%s: line %d: %s", name, cause.line, cause.text);
     pd_status status = PD_OK;
     if (!json_is_number(json_object_get(result, "completed")))

@@ -1,6 +1,7 @@
 #include "client/bench/target.h"
 
 #include "base/clock.h"
+#include "base/json_reader.h"
 #include "base/math.h"
 
 #include <jansson.h>
@@ -62,7 +63,8 @@ static pd_status read_http_options(pd_target *target, pd_error *err) {
     target->is_chat = strstr(options->path, "chat/completions") != NULL;
     if (!options->extra_body) return PD_OK;
     json_error_t cause;
-    target->extra_body = json_loads(options->extra_body, 0, &cause);
+    if (pd_json_read(pd_str_of(options->extra_body), 0, &target->extra_body, &cause) == PD_NO_MEMORY)
+        return pd_fail_no_memory(err);
     if (json_is_object(target->extra_body)) return PD_OK;
     return pd_fail(err, PD_INVALID, "the extra body must be a JSON object%s%s", target->extra_body ? "" : ": ",
                    target->extra_body ? "" : cause.text);

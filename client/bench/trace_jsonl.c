@@ -1,6 +1,7 @@
 /* One object a line. Objects that were spread over lines, or put in an array, read the same. */
 #include "client/bench/trace_rows.h"
 
+#include "base/json_reader.h"
 #include "base/math.h"
 
 #include <errno.h>
@@ -71,8 +72,10 @@ static pd_status add_object(json_t *object, uint32_t line, pd_trace_rows *rows, 
 
 static pd_status read_object(pd_str rest, uint32_t line, size_t *size, pd_trace_rows *rows, pd_error *err) {
     json_error_t cause;
-    json_t *object =
-        json_loadb(rest.data, PD_MIN(rest.size, INT_MAX), JSON_DISABLE_EOF_CHECK | JSON_REJECT_DUPLICATES, &cause);
+    json_t *object;
+    rest.size = PD_MIN(rest.size, INT_MAX);
+    if (pd_json_read(rest, JSON_DISABLE_EOF_CHECK | JSON_REJECT_DUPLICATES, &object, &cause) == PD_NO_MEMORY)
+        return pd_fail_no_memory(err);
     if (!object) return pd_fail(err, PD_INVALID, "line %u: not valid JSON: %s", line, cause.text);
     *size = (size_t)cause.position;
     pd_status status = add_object(object, line, rows, err);

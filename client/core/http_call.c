@@ -1,6 +1,7 @@
 /* HTTP/1.1 calls, one at a time on each connection. */
 #include "client/core/internal.h"
 
+#include "base/json_reader.h"
 #include "base/math.h"
 #include "client/core/events.h"
 
@@ -64,7 +65,8 @@ static void end_with_reply(pd_call *call, int code) {
         return;
     }
     pd_str body = pd_buf_str(&call->input);
-    json_t *json = json_loadb(body.data, body.size, 0, NULL);
+    json_t *json;
+    pd_json_read(body, 0, &json, NULL);
     const char *message = json_string_value(json_object_get(json_object_get(json, "error"), "message"));
     if (!message) message = body.data;
     int length = (int)strcspn(message, "\r\n");
