@@ -4,7 +4,10 @@
 #include "base/log.h"
 #include "base/math.h"
 
+#include <fcntl.h>
+#include <sys/eventfd.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 enum { TICK_MS = 250, STOPPING_TICK_MS = 20, TICKS_PER_TURN = 1000, FLUSH_NS_PER_TURN = 500000 };
 /* For surplus connections, checkpoints, the disk tier and the device's driver. */
@@ -20,6 +23,24 @@ static uint32_t fitting_connections(uint32_t wanted) {
     uint32_t fitting = (uint32_t)(files.rlim_cur - PD_MIN(RESERVED_FILES, files.rlim_cur / 2));
     pd_log_warning("the limit on open files (ulimit -n) allows only %u connections", fitting);
     return fitting;
+}
+
+static void ignore_events(uv_poll_t *handle, int status, int events) { (void)handle, (void)status, (void)events; }
+
+/* libuv grows its table of descriptors as connections come, and aborts if memory has run out just then. Watching the
+ * highest one for a moment gives the table its final size. */
+static void size_descriptor_table(pd_net *net) {
+    int highest = (int)PD_MIN((int64_t)net->max_conns + RESERVED_FILES, getdtablesize()) - 1;
+    int low = eventfd(0, EFD_CLOEXEC);
+    if (low < 0) return;
+    int high = fcntl(low, F_DUPFD_CLOEXEC, highest);
+    close(low);
+    if (high < 0) return;
+    if (uv_poll_init(net->loop, &net->table_sizer, high) == 0) {
+        uv_poll_start(&net->table_sizer, UV_READABLE, ignore_events);
+        uv_close((uv_handle_t *)&net->table_sizer, NULL);
+    }
+    close(high);
 }
 
 static void do_nothing(uv_idle_t *handle) { (void)handle; }
@@ -59,6 +80,7 @@ void pd_net_init(pd_net *net, uv_loop_t *loop, const pd_server_limits *limits, b
     net->on_open = on_open;
     net->context = context;
     net->max_conns = fitting_connections(limits->max_connections);
+    size_descriptor_table(net);
     TAILQ_INIT(&net->dirty);
     uv_prepare_init(loop, &net->flusher);
     uv_idle_init(loop, &net->hurry);

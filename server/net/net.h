@@ -94,6 +94,7 @@ struct pd_net {
     uv_prepare_t flusher;
     uv_idle_t hurry; /* keeps the loop from waiting while connections are dirty */
     uv_timer_t ticker;
+    uv_poll_t table_sizer;
     pd_conn *next_to_tick;              /* while a round of ticks is spread over several turns */
     char read_buffer[PD_NET_READ_SIZE]; /* shared: a protocol copies what it keeps */
 };

@@ -16,7 +16,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { FAMINE_NS = 3000000, MAX_DESCRIPTOR = 64, SETTLING_MS = 10000 };
+enum { FAMINE_NS = 3000000, MAX_DESCRIPTOR = 256, SETTLING_MS = 10000 };
 
 static _Atomic fault_kind armed_kind;
 static _Atomic int64_t calls_left;

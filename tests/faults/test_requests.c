@@ -1,9 +1,11 @@
 /* Whatever fails during a request, the client gets the right reply or learns that the server has failed. */
 #include "base/log.h"
+#include "base/math.h"
 #include "tests/faults/inject.h"
 #include "tests/faults/requests.h"
 #include "tests/server/counting_model.h"
 #include "tests/server/local_server.h"
+#include "tests/server/wire.h"
 #include "tests/support/check.h"
 #include "tests/support/scratch.h"
 
@@ -71,6 +73,19 @@ static void sweep_requests(fault_kind kind, uint32_t stride) {
 
 TEST(any_one_allocation_may_fail) { sweep_requests(FAULT_MEMORY, 1); }
 TEST(memory_may_run_out_at_any_point) { sweep_requests(FAULT_FAMINE, 13); }
+
+TEST(memory_may_run_out_for_a_connection_with_a_high_descriptor) {
+    int taken[200];
+    rig *r = start(0);
+    for (size_t i = 0; i < PD_COUNT(taken); i++) taken[i] = dup(STDERR_FILENO);
+    for (fault_sweep sweep = {FAULT_MEMORY, "health", .stride = 1}; fault_next(&sweep);) {
+        wire_reply reply = wire_http(r->socket_path, "/health", (pd_str){0});
+        pd_buf_free(&reply.body);
+        CHECK(reply.status == 200 || fault_fired());
+    }
+    for (size_t i = 0; i < PD_COUNT(taken); i++) close(taken[i]);
+    CHECK_EQ(stop(r), PD_OK);
+}
 
 TEST(a_device_failure_at_any_call_reaches_the_client_and_ends_the_server) {
     for (const fault_request *request = fault_requests; request->name; request++) {

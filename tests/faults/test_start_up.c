@@ -77,7 +77,10 @@ static pd_serve_options parse_options(void) {
                                "--device=cpu",
                                "--threads=2",
                                "--kv-cache-tokens=1024",
-                               "--max-num-seqs=4"};
+                               "--max-num-seqs=4",
+                               "--kv-disk-dir",
+                               folder,
+                               "--kv-disk-gib=0.001"};
     pd_serve_options options = {0};
     bool wants_help;
     CHECK_OK(pd_flags_parse(&pd_serve_command, PD_COUNT(arguments), (char **)arguments, &options, &wants_help,
