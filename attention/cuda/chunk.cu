@@ -55,10 +55,8 @@ template <int DIM> struct Stages : Layout<DIM> {
     }
 };
 
-/* Stores 8 dimensions of a row where TMA would have put them. */
-__device__ void store_swizzled(uint32_t boxes, uint32_t box_bytes, uint32_t row, uint32_t dim, uint4 bits) {
-    uint32_t at = boxes + dim / BOX_COLUMNS * box_bytes + row * BOX_ROW_BYTES + ((dim / VECTOR ^ row) % 8) * CHUNK;
-    *(uint4 *)__cvta_shared_to_generic(at) = bits;
+__device__ void store_swizzled(uint32_t boxes, uint32_t box_stride, uint32_t row, uint32_t dim, uint4 bits) {
+    *(uint4 *)swizzled_element(boxes, box_stride, row, dim) = bits;
 }
 
 /* The pool's row for a key. Past the piece's end it is one of the dummy page. */
@@ -337,9 +335,7 @@ template <typename T, int DIM> void launch_for_dim(pd_cuda *cuda, const pd_atten
     /* The page tables keep every copy inside the pool, so its map need not know its size. */
     auto map_of = [&](const void *pool) {
         const cuuint32_t box_rows = PD_MIN(op->kv.page_tokens, (uint32_t)PD_TILE_KEYS);
-        return fp8 ? CUtensorMap{}
-                   : tensor_map<2>(cuda, pool, {op->kv.head_dim, INT32_MAX}, {op->kv.head_dim * sizeof(T)},
-                                   {BOX_COLUMNS, box_rows});
+        return fp8 ? CUtensorMap{} : rows_map(cuda, pool, INT32_MAX, op->kv.head_dim, box_rows);
     };
     launch(cuda, fp8 ? attend_chunks<T, DIM, true> : attend_chunks<T, DIM, false>,
            {dim3(op->kv.n_heads, op->shape.n_workers), THREADS, Layout<DIM>::BYTES + SWIZZLE_ALIGNMENT}, *op,

@@ -11,10 +11,9 @@ from typing import Any
 RECORDED = "recorded earlier"
 LONG_CONTEXTS = ("1x32768", "64x4096")
 STARTS = {
-    "saved_plans": ("saved plans", 3),
-    "saved_plans_no_driver_cache": ("saved plans, no driver cache", 3),
-    "no_plans": ("no saved plans", 6),
-    "no_plans_no_driver_cache": ("no saved plans, no driver cache", 6),
+    "default": ("default flags", 3),
+    "saved_plans": ("cuDNN, saved plans", 3),
+    "no_plans": ("cuDNN, no saved plans", 6),
 }
 
 Rows = dict[str, dict[str, Any]]  # of the rows that succeeded

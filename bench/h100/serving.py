@@ -96,14 +96,16 @@ def azure(lab: Lab) -> Result:
 
 
 def startup(lab: Lab) -> Result:
-    """The driver keeps kernels that cuDNN compiles in a cache of its own, which a new machine does not have."""
+    """By default an H100 needs no plans, so they are timed with cuDNN forced. The driver's own cache of compiled
+    kernels is off, as on a new machine."""
     lab.free_device()
+    on_gpu = lab.settings.device == "cuda"
     folder = shutil.copytree(lab.folder(LLAMA), lab.scratch / "checkpoint")
 
-    def start(plans: str, driver_cache: bool) -> Result:
-        env = {"CUDA_CACHE_DISABLE": "0" if driver_cache else "1"}
+    def start(backend: str) -> Result:
+        flags = ["--plan-dir", lab.scratch / "plans", "--attention-backend", backend if on_gpu else "auto"]
         started = time.perf_counter()
-        with lab.serve(folder, "--plan-dir", lab.scratch / plans, env=env) as daemon:
+        with lab.serve(folder, *flags, env={"CUDA_CACHE_DISABLE": "1"}) as daemon:
             ready = time.perf_counter()
             lab.bench(daemon, *Load(1, 16, 1).flags())
             return {"seconds": time.perf_counter() - started, "ready_s": ready - started, "log": daemon.log}
@@ -111,10 +113,9 @@ def startup(lab: Lab) -> Result:
     try:
         return {
             "checkpoint_gb": write_checkpoint(lab.config(LLAMA), folder / "model.safetensors") / 1e9,
-            "no_plans_no_driver_cache": start("plans", False),
-            "saved_plans_no_driver_cache": start("plans", False),
-            "no_plans": start("other-plans", True),
-            "saved_plans": start("other-plans", True),
+            "default": start("auto"),
+            "no_plans": start("cudnn"),
+            "saved_plans": start("cudnn"),
         }
     finally:
         shutil.rmtree(folder)

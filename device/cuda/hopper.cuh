@@ -25,6 +25,16 @@ CUtensorMap tensor_map(pd_cuda *cuda, const void *data, const cuuint64_t (&sizes
     return map;
 }
 
+inline CUtensorMap rows_map(pd_cuda *cuda, const void *data, uint32_t n_rows, uint32_t width, uint32_t box_rows) {
+    return tensor_map<2>(cuda, data, {width, n_rows}, {width * 2ULL}, {BOX_COLUMNS, box_rows});
+}
+
+/* Where an element lies among boxes that are side by side in the tensor and `box_stride` apart in memory. */
+__device__ inline void *swizzled_element(uint32_t boxes, uint32_t box_stride, uint32_t row, uint32_t column) {
+    return __cvta_shared_to_generic(boxes + column / BOX_COLUMNS * box_stride + row * BOX_ROW_BYTES +
+                                    (column % BOX_COLUMNS * 2 ^ row % 8 * 16));
+}
+
 /* The block's dynamic shared memory, of which SWIZZLE_ALIGNMENT bytes are there to be lost to this. */
 __device__ inline uint32_t aligned_shared_memory() {
     extern __shared__ char dynamic_memory[];
@@ -41,6 +51,14 @@ struct Barrier {
         asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(arrivals));
     }
     __device__ void arrive() { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory"); }
+    /* At the same barrier of a block of the cluster. */
+    __device__ void arrive_at(uint32_t rank) {
+        asm volatile(
+            "{ .reg .b32 at; mapa.shared::cluster.u32 at, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [at]; }" ::"r"(
+                address()),
+            "r"(rank)
+            : "memory");
+    }
     /* Arrives, and keeps the phase open until copies have delivered `bytes`. */
     __device__ void expect(uint32_t bytes) {
         asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
@@ -78,12 +96,17 @@ __device__ inline void copy_box(uint32_t to, const CUtensorMap &map, uint32_t x,
                  : "memory");
 }
 
-/* From a tensor of four dimensions, of which the box spans the middle two. */
-__device__ inline void stream_box(uint32_t to, const CUtensorMap &map, uint32_t x, uint32_t w, Barrier &done) {
-    asm volatile(COPY_BOX("4d") ".L2::cache_hint [%0], [%1, {%3, 0, 0, %4}], [%2], %5;" ::"r"(to), "l"(&map),
-                 "r"(done.address()), "r"(x), "r"(w), "l"(evict_first_policy())
-                 : "memory");
+/* The reverse, which leaves out what lies outside the tensor. */
+__device__ inline void send_box(const CUtensorMap &map, uint32_t x, uint32_t y, uint32_t from) {
+    asm volatile(
+        "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3]; cp.async.bulk.commit_group;" ::"l"(
+            &map),
+        "r"(x), "r"(y), "r"(from)
+        : "memory");
 }
+
+/* Those that this thread sent. */
+__device__ inline void wait_for_boxes_sent() { asm volatile("cp.async.bulk.wait_group 0;" ::: "memory"); }
 
 __device__ inline void prefetch_map(const CUtensorMap &map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
 
@@ -127,11 +150,17 @@ template <int PENDING, int COUNT> __device__ void wgmma_wait(float (&sums)[COUNT
 #define SUMS_16(i) SUMS_8(i), SUMS_8(i + 8)
 #define SUMS_32(i) SUMS_16(i), SUMS_16(i + 16)
 #define SUMS_64(i) SUMS_32(i), SUMS_32(i + 32)
+#define SUMS_128(i) SUMS_64(i), SUMS_64(i + 64)
 #define NAMES_8 "%0, %1, %2, %3, %4, %5, %6, %7"
 #define NAMES_16 NAMES_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
 #define NAMES_32 NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 #define NAMES_64 NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
                           ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define NAMES_128 NAMES_64 \
+    ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79" \
+    ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95" \
+    ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111" \
+    ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 #define WGMMA_OF(type, n, count, operands, ...) \
     asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " {" NAMES_##count "}, " operands ";" \
                  : SUMS_##count(0) : __VA_ARGS__)
@@ -146,6 +175,7 @@ template <typename T, bool ADD = true, int COUNT> __device__ void wgmma(float (&
     WGMMA(32, 16, "%16, %17, %18, 1, 1, 0, 0", "l"(a), "l"(b), "n"((int)ADD));
     WGMMA(64, 32, "%32, %33, %34, 1, 1, 0, 0", "l"(a), "l"(b), "n"((int)ADD));
     WGMMA(128, 64, "%64, %65, %66, 1, 1, 0, 0", "l"(a), "l"(b), "n"((int)ADD));
+    WGMMA(256, 128, "%128, %129, %130, 1, 1, 0, 0", "l"(a), "l"(b), "n"((int)ADD));
 }
 
 /* d[64 x N] += a[64 x 16] * b[16 x N], with `a` in registers: pairs in the order of 8 of d's sums. */

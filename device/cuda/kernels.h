@@ -26,6 +26,10 @@ void pd_cuda_gemv(pd_cuda *cuda, const pd_linear_op *op);
 bool pd_cuda_skinny_gemm_fits(const pd_cuda *cuda, const pd_linear_op *op);
 void pd_cuda_skinny_gemm(pd_cuda *cuda, const pd_linear_op *op);
 
+/* A gated product of many rows. Ignores op->norm. */
+bool pd_cuda_gated_gemm_fits(const pd_cuda *cuda, const pd_linear_op *op);
+void pd_cuda_gated_gemm(pd_cuda *cuda, const pd_linear_op *op);
+
 /* A step's small transfers, done by a kernel so that they never queue behind pages on the copy engines. */
 void pd_cuda_copy_small(pd_cuda *cuda, const pd_strided_copy *copy);
 

@@ -28,6 +28,8 @@ void pd_cuda_linear(pd_device *device, const pd_linear_op *whole) {
         pd_cuda_gemv(cuda, &op);
     else if (pd_cuda_skinny_gemm_fits(cuda, &op))
         pd_cuda_skinny_gemm(cuda, &op);
+    else if (pd_cuda_gated_gemm_fits(cuda, &op))
+        pd_cuda_gated_gemm(cuda, &op);
     else
         multiply_with_library(cuda, &op);
 }

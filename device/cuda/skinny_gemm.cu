@@ -2,17 +2,16 @@
  * across kernels: a block takes half an SM, and fills its ring with weights while the kernel before it still runs.
  *
  * The weights are wgmma's tall operand and the rows its narrow one. A block is one warp that copies and two warpgroups
- * that multiply. A lane's sums are for matrix rows 8 apart, so a gated matrix is fetched as 8 gates, their 8 ups, and
- * so on. The blocks of a cluster split the inputs between them, and send each part of their sums to the block that will
- * finish it. */
+ * that multiply. The blocks of a cluster split the inputs between them, and send each part of their sums to the block
+ * that will finish it. */
 #include "device/cuda/epilogue.cuh"
-#include "device/cuda/hopper.cuh"
 #include "device/cuda/kernels.h"
+#include "device/cuda/matrix_map.cuh"
 
 namespace {
 
 constexpr uint32_t MULTIPLIERS = 2 * WARPGROUP, THREADS = MULTIPLIERS + WARP, MAX_CLUSTER = 8, MAX_ROWS = 64;
-constexpr uint32_t TILE_ROWS = 128, OCTET = 8, TILE_BYTES = TILE_ROWS * BOX_ROW_BYTES, RING_BYTES = 108 << 10;
+constexpr uint32_t TILE_ROWS = MATRIX_BOX_ROWS, TILE_BYTES = MATRIX_BOX_BYTES, RING_BYTES = 108 << 10;
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
@@ -36,8 +35,8 @@ template <typename T, int N> struct Block {
         auto copy_weights = [&](uint32_t slice) {
             Barrier &filled = barriers.filled[slice % STAGES];
             filled.expect(STAGE_BYTES);
-            stream_box(ring + slice % STAGES * STAGE_BYTES, weights, column(slice),
-                       blockIdx.y * TILE_ROWS / (2 * OCTET), filled);
+            copy_matrix_box(ring + slice % STAGES * STAGE_BYTES, weights, column(slice), blockIdx.y * TILE_ROWS, filled,
+                            evict_first_policy());
         };
         auto copy_rows = [&](uint32_t slice) {
             copy_box(ring + slice % STAGES * STAGE_BYTES + TILE_BYTES, rows, column(slice), 0,
@@ -180,15 +179,6 @@ __global__ void __launch_bounds__(THREADS, 2)
 #endif
 }
 
-/* Inputs by row of an octet by which of a pair of octets by pair. */
-CUtensorMap weights_map(pd_cuda *cuda, const pd_matrix *matrix) {
-    const uint64_t row_bytes = matrix->n_inputs * 2ULL, octet_bytes = OCTET * row_bytes;
-    return tensor_map<4>(cuda, matrix->weights, {matrix->n_inputs, OCTET, 2, matrix->n_stacked / (2 * OCTET)},
-                         {row_bytes, matrix->gated ? pd_matrix_outputs(matrix) * row_bytes : octet_bytes,
-                          matrix->gated ? octet_bytes : 2 * octet_bytes},
-                         {BOX_COLUMNS, OCTET, 2, TILE_ROWS / (2 * OCTET)});
-}
-
 template <typename T, int N> void launch_for_rows(pd_cuda *cuda, const pd_linear_op *op) {
     const pd_matrix *matrix = op->matrix;
     const uint32_t n_tiles = PD_DIV_UP(matrix->n_stacked, TILE_ROWS),
@@ -197,15 +187,14 @@ template <typename T, int N> void launch_for_rows(pd_cuda *cuda, const pd_linear
     const uint32_t n_blocks = cuda->n_sms * 3 / 2;
     const uint32_t cluster = PD_MAX(PD_MIN(PD_MIN(n_blocks / n_tiles, n_slices / 2), MAX_CLUSTER), 1);
     launch(cuda, cluster > 1 ? skinny_gemm<T, N, true> : skinny_gemm<T, N, false>,
-           {dim3(cluster, n_tiles), THREADS, RING_BYTES + SWIZZLE_ALIGNMENT, cluster}, weights_map(cuda, matrix),
-           tensor_map<2>(cuda, op->in, {matrix->n_inputs, op->n_rows}, {matrix->n_inputs * 2ULL}, {BOX_COLUMNS, N}),
-           op->n_rows, n_slices, Epilogue<T>(*op));
+           {dim3(cluster, n_tiles), THREADS, RING_BYTES + SWIZZLE_ALIGNMENT, cluster}, matrix_map(cuda, matrix),
+           rows_map(cuda, op->in, op->n_rows, matrix->n_inputs, N), op->n_rows, n_slices, Epilogue<T>(*op));
 }
 
 } // namespace
 
 bool pd_cuda_skinny_gemm_fits(const pd_cuda *cuda, const pd_linear_op *op) {
-    return cuda->hopper && op->n_rows <= MAX_ROWS && op->matrix->n_stacked % (2 * OCTET) == 0;
+    return cuda->hopper && op->n_rows <= MAX_ROWS && has_matrix_map(op->matrix);
 }
 
 void pd_cuda_skinny_gemm(pd_cuda *cuda, const pd_linear_op *op) {

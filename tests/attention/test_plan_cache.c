@@ -1,9 +1,11 @@
 /* Buckets, the plan cache and saved plans, with a library whose plans are copies of their keys. */
 #include "attention/buckets.h"
 #include "attention/plan_cache.h"
+#include "attention/plan_file.h"
 #include "base/file.h"
 #include "base/math.h"
 #include "tests/support/check.h"
+#include "tests/support/scratch.h"
 
 #include <glob.h>
 #include <limits.h>
@@ -89,8 +91,7 @@ static void flip_byte(const char *path, size_t at) {
 }
 
 TEST(saved_plans_are_used_unless_damaged_foreign_or_refused) {
-    char dir[] = "/tmp/paged-plans-XXXXXX";
-    CHECK(mkdtemp(dir));
+    const char *dir = check_scratch_dir();
     CHECK_EQ(fill(dir, 1), N_KEYS);
     CHECK_EQ(fill(dir, 1), 0);
 
@@ -106,11 +107,6 @@ TEST(saved_plans_are_used_unless_damaged_foreign_or_refused) {
     refuses_saved_plans = true;
     CHECK_EQ(fill(dir, 1), N_KEYS);
     refuses_saved_plans = false;
-
-    files = list_files(dir);
-    for (size_t i = 0; i < files.gl_pathc; i++) unlink(files.gl_pathv[i]);
-    globfree(&files);
-    CHECK_EQ(rmdir(dir), 0);
 }
 
 TEST(works_without_a_folder_to_save_in) {
@@ -156,4 +152,21 @@ TEST(every_batch_within_the_limits_has_a_listed_bucket) {
             }
         }
     }
+}
+
+/* Later releases must go on opening these bytes. */
+TEST(the_first_format_still_opens) {
+    static const char file[] = "PDPLAN\0\0\1\0\0\0"
+                               "\2\0\0\0 \0\0\0\b\0\0\0\x80\0\0\0@\0\0\0\0\0\0\0\1\0\0\0\1\0\0\0\0\4\0\0\0\1\0\0Z\0\0\0\x84\0\0\0\xfc\x66\1\0"
+                               "\x16\x5c\x70\x27\xe1\xcd\x49\x13"
+                               "{}";
+    const pd_plan_key key = {PD_BF16, 32, 8, 128, 64, 0, 1, 1, 1024, 256, 90, 132, 91900};
+    const char *dir = check_scratch_dir();
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/664fa5860f1d3507.plan", dir);
+    CHECK_OK(pd_file_replace(path, file, sizeof file - 1, &check_error));
+    pd_buf plan = {0};
+    CHECK(pd_plan_file_read(dir, &key, &plan));
+    CHECK_STR(plan.data, "{}");
+    pd_buf_free(&plan);
 }

@@ -3,9 +3,9 @@
 #include <math.h>
 #include <string.h>
 
-enum { MAX_ROWS = 300, GUARD_ROWS = 8, MIN_PATTERNS = 5, REFERENCE_PRODUCTS = 8000000 };
-static const uint32_t row_counts[] = {1,  2,  3,  4,  5,  6,  7,  8,   9,   10,  11,
-                                      12, 16, 17, 32, 33, 64, 65, 128, 129, 256, MAX_ROWS};
+enum { MAX_ROWS = 300, PROMPT_ROWS = 2500, GUARD_ROWS = 8, MIN_PATTERNS = 5, REFERENCE_PRODUCTS = 8000000 };
+static const uint32_t row_counts[] = {1,  2,  3,  4,  5,  6,  7,   8,   9,   10,       11,         12,
+                                      16, 17, 32, 33, 64, 65, 128, 129, 256, MAX_ROWS, PROMPT_ROWS};
 
 typedef struct {
     ref_matrix_spec matrix;
@@ -21,7 +21,7 @@ typedef struct {
     const linear_case *spec;
     const ref_matrix *matrix;
     ref_norm norm;
-    uint32_t max_rows, pattern_of[MAX_ROWS];
+    uint32_t max_rows, pattern_of[PROMPT_ROWS];
     double *want, *magnitudes; /* by pattern */
     float *inputs, *residual;  /* by row */
     void *in, *out;
@@ -215,7 +215,12 @@ TEST(shapes_of_large_models) {
          .norm = PD_NORM_RMS,
          .activation = PD_ACT_SILU},
         {.matrix = {14336, {4096}, PD_BF16, .origin = FROM_SEED}, .mode = PD_OUT_ADD},
-        {.matrix = {1024, {3072, 3072}, PD_BF16, .gated = true}, .norm = PD_NORM_RMS, .activation = PD_ACT_SILU},
+        {.matrix = {1024, {3072, 3072}, PD_BF16, .gated = true},
+         .norm = PD_NORM_RMS,
+         .activation = PD_ACT_SILU,
+         .max_rows = PROMPT_ROWS},
+        {.matrix = {3072, {1024}, PD_BF16}, .mode = PD_OUT_ADD, .max_rows = PROMPT_ROWS},
+        {.matrix = {200, {328, 328}, PD_BF16, .gated = true}, .activation = PD_ACT_GELU_TANH},
         {.matrix = {1152, {6912, 6912}, PD_BF16, .gated = true}, .norm = PD_NORM_RMS, .activation = PD_ACT_GELU_TANH},
         {.matrix = {3072, {768}, PD_F32, .transposed = true, .has_bias = true}, .mode = PD_OUT_ADD},
         {.matrix = {768, {50257}, PD_F32}, PD_NORM_LAYER, true, .mode = PD_OUT_LOGITS, .max_rows = 129},
