@@ -156,10 +156,11 @@ TEST(every_batch_within_the_limits_has_a_listed_bucket) {
 
 /* Later releases must go on opening these bytes. */
 TEST(the_first_format_still_opens) {
-    static const char file[] = "PDPLAN\0\0\1\0\0\0"
-                               "\2\0\0\0 \0\0\0\b\0\0\0\x80\0\0\0@\0\0\0\0\0\0\0\1\0\0\0\1\0\0\0\0\4\0\0\0\1\0\0Z\0\0\0\x84\0\0\0\xfc\x66\1\0"
-                               "\x16\x5c\x70\x27\xe1\xcd\x49\x13"
-                               "{}";
+    static const char file[] =
+        "PDPLAN\0\0\1\0\0\0"
+        "\2\0\0\0 \0\0\0\b\0\0\0\x80\0\0\0@\0\0\0\0\0\0\0\1\0\0\0\1\0\0\0\0\4\0\0\0\1\0\0Z\0\0\0\x84\0\0\0\xfc\x66\1\0"
+        "\x16\x5c\x70\x27\xe1\xcd\x49\x13"
+        "{}";
     const pd_plan_key key = {PD_BF16, 32, 8, 128, 64, 0, 1, 1, 1024, 256, 90, 132, 91900};
     const char *dir = check_scratch_dir();
     char path[PATH_MAX];
