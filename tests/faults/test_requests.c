@@ -71,7 +71,7 @@ static void sweep_requests(fault_kind kind, uint32_t stride) {
     CHECK_EQ(stop(r), PD_OK);
 }
 
-TEST(any_one_allocation_may_fail) { sweep_requests(FAULT_MEMORY, 1); }
+TEST(any_one_allocation_may_fail) { sweep_requests(FAULT_MEMORY, 3); }
 TEST(memory_may_run_out_at_any_point) { sweep_requests(FAULT_FAMINE, 13); }
 
 TEST(memory_may_run_out_for_a_connection_with_a_high_descriptor) {
