@@ -5,6 +5,7 @@
  *
  * Every token that it samples is 7. Usage: scripted_daemon_driver WATCHDOG_SECONDS DRAIN_SECONDS */
 #include "base/log.h"
+#include "base/thread.h"
 #include "server/server.h"
 
 #include <stdlib.h>
@@ -14,9 +15,10 @@ enum { MAX_SEQS = 64, PAGE_TOKENS = 64, N_PAGES = 1 << 15, VOCAB_SIZE = 100, POL
 
 static atomic_char order;
 
-static void read_orders(void *context) {
+static void *read_orders(void *context) {
     (void)context;
     for (char letter; read(STDIN_FILENO, &letter, 1) == 1;) order = letter;
+    return NULL;
 }
 
 static pd_status submit(pd_stepper *stepper, const pd_step *step, pd_error *err) {
@@ -68,8 +70,9 @@ int main(int argc, char **argv) {
     config.port = 0;
     config.limits.watchdog_s = strtod(argv[1], NULL);
     config.limits.drain_timeout_s = strtod(argv[2], NULL);
-    uv_thread_t reader;
-    if (uv_thread_create(&reader, read_orders, NULL) != 0) return 2;
+    /* It must take no signal: ThreadSanitizer would hold that back until read() returns. */
+    pthread_t reader;
+    if (pd_thread_start(&reader, "orders", read_orders, NULL, NULL) != PD_OK) return 2;
 
     pd_server *server = NULL;
     pd_engine *engine = NULL;
