@@ -2,7 +2,7 @@
 
 #include "base/math.h"
 
-enum { SEQ_STEP = 2, QUERY_STEP = 2, FEWEST_QUERIES = 1024 };
+enum { SEQ_STEP = 4, QUERY_STEP = 4, FEWEST_QUERIES = 2048 };
 
 pd_bucket pd_chunk_bucket(uint32_t n_seqs, uint32_t n_queries) {
     pd_bucket bucket = {1, FEWEST_QUERIES};

@@ -10,7 +10,7 @@
 namespace {
 
 constexpr uint32_t CONSUMERS = 2, THREADS = (CONSUMERS + 1) * WARPGROUP, GROUP_LINES = PD_TALL_LINES / CONSUMERS;
-constexpr uint32_t STAGES = 2, CHUNK = 16 /* bytes */;
+constexpr uint32_t STAGES = 2;
 
 /* Shared memory: each consumer's queries, then the stages of K, then those of V. All are boxes of BOX_COLUMNS. */
 template <int DIM> struct Layout {
@@ -21,6 +21,8 @@ template <int DIM> struct Layout {
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
+
+constexpr uint32_t CHUNK = 16; /* bytes */
 
 enum Kind { KEY_TILES, VALUE_TILES };
 constexpr uint32_t FIRST_TURN = 1; /* of the named barriers, a consumer each */

@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { OLDEST_CAPABILITY = 80, HOPPER = 90, TENSOR_MAP_API_VERSION = 12000 };
+enum { OLDEST_CAPABILITY = 80, TENSOR_MAP_API_VERSION = 12000 };
 /* Beyond this, a copy engine is faster than a kernel's reads across the bus. */
 enum { SMALL_COPY_BYTES = 4 << 20 };
 
@@ -208,6 +208,7 @@ static pd_status start(pd_cuda *cuda, pd_error *err) {
             return pd_cuda_status(cuda, err);
         PD_TRY(pd_cuda_own(cuda, cuda->streams[i], destroy_stream, err));
     }
+    pd_cuda_check(cuda, pd_cuda_runs_hopper_code(&cuda->hopper), "loading its kernels");
     if (cuda->hopper)
         pd_cuda_check(cuda,
                       cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &cuda->encode_tensor_map,
@@ -227,7 +228,6 @@ pd_status pd_cuda_open(const char *version, const pd_device_config *config, pd_d
     cuda->n_sms = (uint32_t)gpu.multiProcessorCount;
     cuda->max_shared_bytes = gpu.sharedMemPerBlockOptin;
     cuda->capability = gpu.major * 10 + gpu.minor;
-    cuda->hopper = cuda->capability == HOPPER;
     snprintf(cuda->base.description, sizeof cuda->base.description, "%.64s (%.0f GiB, %u SMs, CUDA %d.%d)", gpu.name,
              (double)gpu.totalGlobalMem / (1 << 30), cuda->n_sms, CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10);
     pd_status status = start(cuda, err);

@@ -8,6 +8,10 @@
 extern "C" {
 #endif
 
+/* An H100 also runs a module that was built without sm_90a, in which the Hopper kernels are empty. Fails if the module
+ * has no code for this GPU. */
+cudaError_t pd_cuda_runs_hopper_code(bool *answer);
+
 void pd_cuda_embed(pd_device *device, const pd_embed_op *op);
 void pd_cuda_add_norm(pd_device *device, const pd_add_norm_op *op);
 void pd_cuda_gather(pd_device *device, const pd_gather_op *op);

@@ -11,13 +11,13 @@
 namespace {
 
 constexpr uint32_t MULTIPLIERS = 2 * WARPGROUP, THREADS = MULTIPLIERS + WARP, MAX_CLUSTER = 8, MAX_ROWS = 64;
-constexpr uint32_t TILE_ROWS = MATRIX_BOX_ROWS, TILE_BYTES = MATRIX_BOX_BYTES, RING_BYTES = 108 << 10;
+constexpr uint32_t RING_BYTES = 108 << 10;
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
 /* One block's share of the product. N is the rows, padded. A slice is BOX_COLUMNS inputs. */
 template <typename T, int N> struct Block {
-    static constexpr uint32_t STAGE_BYTES = TILE_BYTES + N * BOX_ROW_BYTES, STAGES = RING_BYTES / STAGE_BYTES;
+    static constexpr uint32_t STAGE_BYTES = MATRIX_BOX_BYTES + N * BOX_ROW_BYTES, STAGES = RING_BYTES / STAGE_BYTES;
     /* A part is a warp's sums for an octet of rows: four to a lane. */
     static constexpr uint32_t WARP_PARTS = N / OCTET, PARTS = WARP_PARTS * MULTIPLIERS / WARP,
                               PART_BYTES = WARP * sizeof(float4);
@@ -35,11 +35,11 @@ template <typename T, int N> struct Block {
         auto copy_weights = [&](uint32_t slice) {
             Barrier &filled = barriers.filled[slice % STAGES];
             filled.expect(STAGE_BYTES);
-            copy_matrix_box(ring + slice % STAGES * STAGE_BYTES, weights, column(slice), blockIdx.y * TILE_ROWS, filled,
-                            evict_first_policy());
+            copy_matrix_box(ring + slice % STAGES * STAGE_BYTES, weights, column(slice), blockIdx.y * MATRIX_BOX_ROWS,
+                            filled, evict_first_policy());
         };
         auto copy_rows = [&](uint32_t slice) {
-            copy_box(ring + slice % STAGES * STAGE_BYTES + TILE_BYTES, rows, column(slice), 0,
+            copy_box(ring + slice % STAGES * STAGE_BYTES + MATRIX_BOX_BYTES, rows, column(slice), 0,
                      barriers.filled[slice % STAGES]);
         };
         const uint32_t n_early = min(STAGES, n_slices);
@@ -61,8 +61,8 @@ template <typename T, int N> struct Block {
             wgmma_begin();
 #pragma unroll
             for (uint32_t byte = 0; byte < BOX_ROW_BYTES; byte += WGMMA_DEPTH * sizeof(T))
-                wgmma<T>(sums, swizzled_operand(stage + warpgroup * TILE_BYTES / 2 + byte),
-                         swizzled_operand(stage + TILE_BYTES + byte));
+                wgmma<T>(sums, swizzled_operand(stage + warpgroup * MATRIX_BOX_BYTES / 2 + byte),
+                         swizzled_operand(stage + MATRIX_BOX_BYTES + byte));
             wgmma_commit();
             wgmma_wait<0>(sums);
             if (threadIdx.x % WARP == 0) barriers.emptied[slice % STAGES].arrive();
@@ -96,7 +96,7 @@ template <typename T, int N> struct Block {
     /* Calls visit(i, row, output) for the lane's sums of a part. Sum i + 2 is the up of a gated sum i. */
     template <typename Visit>
     __device__ void each_sum(const Epilogue<T> &epilogue, uint32_t n_rows, uint32_t part, Visit visit) const {
-        const uint32_t lane = threadIdx.x % WARP, first = blockIdx.y * TILE_ROWS + part / WARP_PARTS * 2 * OCTET;
+        const uint32_t lane = threadIdx.x % WARP, first = blockIdx.y * MATRIX_BOX_ROWS + part / WARP_PARTS * 2 * OCTET;
 #pragma unroll
         for (uint32_t i = 0; i < 4; i++) {
             const uint32_t row = part % WARP_PARTS * OCTET + lane % 4 * 2 + i % 2;
@@ -181,7 +181,7 @@ __global__ void __launch_bounds__(THREADS, 2)
 
 template <typename T, int N> void launch_for_rows(pd_cuda *cuda, const pd_linear_op *op) {
     const pd_matrix *matrix = op->matrix;
-    const uint32_t n_tiles = PD_DIV_UP(matrix->n_stacked, TILE_ROWS),
+    const uint32_t n_tiles = PD_DIV_UP(matrix->n_stacked, MATRIX_BOX_ROWS),
                    n_slices = PD_DIV_UP(matrix->n_inputs, BOX_COLUMNS);
     /* Enough to keep every SM reading, with room left for the next kernel to start. */
     const uint32_t n_blocks = cuda->n_sms * 3 / 2;
