@@ -12,6 +12,7 @@ build_packages=(
     libsodium-dev libssl-dev libutf8proc-dev libuv1-dev libxxhash-dev
 )
 test_packages=(curl:curl openssl:openssl)
+# shellcheck disable=SC2034 # ./dev uses it
 fuzz_packages=(clang-14:clang-14 libclang-rt-14-dev)
 # Another version of clang-format would lay the code out differently.
 lint_packages=(clang-format-14:clang-format-14 clang-tidy-14:clang-tidy-14 shellcheck:shellcheck)
