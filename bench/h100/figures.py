@@ -10,6 +10,13 @@ from typing import Any
 
 RECORDED = "recorded earlier"
 LONG_CONTEXTS = ("1x32768", "64x4096")
+# The batches on which FlashInfer 0.6.6 was ahead of cuDNN, in microseconds. Its kernels take minutes to compile.
+RECORDED_FLASHINFER = {
+    "63x256+1x32768": 80,
+    "chunk 16 of 16384": 37,
+    "chunk 1985 of 4096": 219,
+    "63x1024 + chunk 1985 of 4096": 359,
+}
 STARTS = {
     "default": ("default flags", 3),
     "saved_plans": ("cuDNN, saved plans", 3),
@@ -101,11 +108,13 @@ def attention_figures(rows: Rows) -> Iterator[Figure]:
             yield Figure(
                 f"FP8 against bf16, {shape}", ours["bf16_us"][shape] / ours["us"][shape], "x faster", True, 1.5
             )
+    peers = {name: rows[name.lower()] for name in ("cuDNN", "FlashInfer") if name.lower() in rows}
+    if "FlashInfer" not in peers:
+        peers[f"FlashInfer, {RECORDED}"] = {"us": RECORDED_FLASHINFER}
     for shape, us in rows.get("attention", {}).get("us", {}).items():
         figure = Figure(f"Attention, {shape}", us, "us", False)
-        if peer := fastest_attention(rows, shape, ("cudnn", "flashinfer")):
-            figure.target, figure.peer = 1.05 * peer[0], peer[0]
-            figure.peer_name = {"cudnn": "cuDNN", "flashinfer": "FlashInfer"}[peer[1]]
+        if peer := fastest_attention(peers, shape, tuple(peers)):
+            figure.target, figure.peer, figure.peer_name = 1.05 * peer[0], *peer
         yield figure
 
 
