@@ -21,11 +21,7 @@ include(cmake/Layer.cmake)
 
 # Lowest first. A layer may include only those before it.
 foreach(layer base device kvcache attention model text engine proto server client cli)
-    if(EXISTS ${PROJECT_SOURCE_DIR}/${layer}/CMakeLists.txt)
-        add_subdirectory(${layer})
-    else()
-        add_library(pd_${layer} INTERFACE)
-    endif()
+    add_subdirectory(${layer})
 endforeach()
 
 include(cmake/Cuda.cmake)

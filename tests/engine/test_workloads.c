@@ -3,6 +3,7 @@
 #include "tests/engine/sim.h"
 #include "tests/support/check.h"
 
+#include <limits.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -76,8 +77,11 @@ static bool read_row(FILE *file, trace_row *row) {
 }
 
 TEST(the_hit_rate_on_the_mooncake_trace_is_that_of_an_ideal_lru) {
-    FILE *file = fopen("../shared/data/traces/mooncake-conversation.jsonl", "r");
-    if (!file) check_skip("../shared/data/traces/mooncake-conversation.jsonl is absent");
+    const char *data = getenv("PAGED_TEST_DATA");
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/traces/mooncake-conversation.jsonl", data ? data : "../shared/data");
+    FILE *file = fopen(path, "r");
+    if (!file) check_skip("the Mooncake trace is absent; set PAGED_TEST_DATA");
     sim_config config = sim_large_config(CACHE_TOKENS, 32);
     sim *s = sim_new(&config);
     s->receive = ignore;
