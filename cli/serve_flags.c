@@ -9,6 +9,9 @@
 #define MAX_GIB 1e9
 #define MAX_SECONDS 1e9
 
+/* A CPU is near its full rate at this size, and a new request waits for the two steps that are ahead of it. */
+enum { CPU_DECODE_STEP_TOKENS = 128 };
+
 /* Flags whose choices fill an enum list them in that enum's order. */
 
 const pd_flag pd_serve_operands[] = {
@@ -82,7 +85,7 @@ static const pd_flag batching[] = {
     {"max-num-batched-tokens", FIELD(loading.max_step_tokens), .min = 1, .max = 1 << 18,
      .help = "tokens in a step; by default 512 on the CPU, and on a GPU 8192"},
     {"decode-step-tokens", FIELD(decode_step_tokens), .min = 1, .max = 1 << 18,
-     .help = "the same while streams decode, if less; by default 2048. Fewer give smoother streams"},
+     .help = "the same while streams decode, if less; by default 2048 on a GPU and 128 on a CPU"},
     {"max-queued-requests", FIELD(max_queued_requests), .help = "requests that may wait; more get 429",
      .max = INT32_MAX},
     {"max-queued-tokens", FIELD(max_queued_tokens), .help = "prompt tokens that may wait", .min = 1},
@@ -233,10 +236,11 @@ pd_model_options pd_serve_model_options(const pd_serve_options *options) {
     return out;
 }
 
-pd_engine_config pd_serve_engine_config(const pd_serve_options *options) {
+pd_engine_config pd_serve_engine_config(const pd_serve_options *options, pd_device_kind device) {
     pd_engine_config config = pd_engine_default_config();
     config.prefix_caching = options->prefix_caching;
     config.n_tenants = (uint32_t)PD_MAX(options->api_keys.count, 1);
+    if (device == PD_DEVICE_CPU) config.decode_step_tokens = CPU_DECODE_STEP_TOKENS;
     if (options->decode_step_tokens.given) config.decode_step_tokens = (uint32_t)options->decode_step_tokens.value;
     if (options->max_queued_requests.given) config.max_queued_requests = (uint32_t)options->max_queued_requests.value;
     if (options->max_queued_tokens.given) config.max_queued_tokens = (uint64_t)options->max_queued_tokens.value;

@@ -130,6 +130,14 @@ def test_rope_scaling_stretches_the_context(serve, tmp_path, scaling, context):
     assert info(serve(write_tiny_model(tmp_path, rope_scaling=scaling), *DUMMY)).max_model_len == context
 
 
+def test_a_cpu_takes_small_steps_beside_a_stream_by_default(serve, tiny_model):
+    daemon = serve(tiny_model, *DUMMY, "--device", "cpu", "--max-model-len", 1024)
+    prompts = [[1] * 8, *([token] * 1000 for token in range(2, 12))]
+    daemon.post("/v1/completions", {"prompt": prompts, "max_tokens": 20, "ignore_eos": True})
+    # Steps of 512 tokens would be done in 20 for the prompts and 19 for the last reply.
+    assert daemon.metrics()["paged:steps_total"] >= 10_000 // 128
+
+
 def test_decode_step_tokens_cuts_a_prompt_beside_a_stream(serve, tiny_model):
     daemon = serve(tiny_model, *DUMMY, "--max-num-batched-tokens", 64, "--decode-step-tokens", 8)
     daemon.post("/v1/completions", {"prompt": [[1] * 640, [2] * 640], "max_tokens": 100, "ignore_eos": True})
