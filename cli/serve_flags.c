@@ -236,11 +236,11 @@ pd_model_options pd_serve_model_options(const pd_serve_options *options) {
     return out;
 }
 
-pd_engine_config pd_serve_engine_config(const pd_serve_options *options, pd_device_kind device) {
+pd_engine_config pd_serve_engine_config(const pd_serve_options *options, pd_device_kind kind) {
     pd_engine_config config = pd_engine_default_config();
     config.prefix_caching = options->prefix_caching;
     config.n_tenants = (uint32_t)PD_MAX(options->api_keys.count, 1);
-    if (device == PD_DEVICE_CPU) config.decode_step_tokens = CPU_DECODE_STEP_TOKENS;
+    if (kind == PD_DEVICE_CPU) config.decode_step_tokens = CPU_DECODE_STEP_TOKENS;
     if (options->decode_step_tokens.given) config.decode_step_tokens = (uint32_t)options->decode_step_tokens.value;
     if (options->max_queued_requests.given) config.max_queued_requests = (uint32_t)options->max_queued_requests.value;
     if (options->max_queued_tokens.given) config.max_queued_tokens = (uint64_t)options->max_queued_tokens.value;

@@ -48,7 +48,7 @@ pd_status pd_serve_check_options(const pd_serve_options *options, pd_error *err)
 const char *pd_serve_model_name(const pd_serve_options *options);
 /* All but the folders. */
 pd_model_options pd_serve_model_options(const pd_serve_options *options);
-pd_engine_config pd_serve_engine_config(const pd_serve_options *options, pd_device_kind device);
+pd_engine_config pd_serve_engine_config(const pd_serve_options *options, pd_device_kind kind);
 pd_server_config pd_serve_server_config(const pd_serve_options *options);
 
 #endif
