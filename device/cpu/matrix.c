@@ -1,5 +1,6 @@
 #include "device/cpu/matrix.h"
 
+#include "base/file.h"
 #include "base/math.h"
 #include "device/cpu/state.h"
 
@@ -7,15 +8,14 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
-enum { FILE_TOO_SHORT = -1, BATCH = 256 };
+enum { BATCH = 256 };
 
 typedef struct {
     const pd_matrix_source *source;
     const pd_matrix *matrix;
     char *staging;      /* for each thread, a strip as [row][input] */
-    atomic_int failure; /* an errno value or FILE_TOO_SHORT */
+    atomic_int failure; /* what pd_read_at returned */
 } loader;
 
 /* Among the weights that a strip has for one input. */
@@ -28,16 +28,6 @@ static void copy_strided(char *to, size_t to_step, const char *from, size_t from
         for (size_t i = 0; i < count; i++) memcpy(to + i * to_step * 2, from + i * from_step * 2, 2);
     else
         for (size_t i = 0; i < count; i++) memcpy(to + i * to_step * 4, from + i * from_step * 4, 4);
-}
-
-static int read_fully(int fd, char *to, size_t bytes, uint64_t offset) {
-    for (size_t done = 0; done < bytes;) {
-        ssize_t got = pread(fd, to + done, bytes - done, (off_t)(offset + done));
-        if (got == 0) return FILE_TOO_SHORT;
-        if (got < 0 && errno != EINTR) return errno;
-        if (got > 0) done += (size_t)got;
-    }
-    return 0;
 }
 
 static void make_dummy_rows(const pd_matrix *m, const pd_matrix_part *part, size_t first, size_t count, char *to) {
@@ -62,7 +52,7 @@ static void fetch_part_rows(loader *l, const pd_matrix_part *part, uint32_t firs
             copy_strided(to + input * size, m->n_inputs, data + (input * part->n_outputs + first_row) * size, 1, size,
                          n_rows);
     } else if (part->fd != -1 && part->type == m->type) {
-        int failure = read_fully(part->fd, to, count * size, part->offset + first * size);
+        int failure = pd_read_at(part->fd, to, count * size, part->offset + first * size);
         if (failure) atomic_store(&l->failure, failure);
     } else {
         pd_convert(to, m->type, data + first * size, part->type, count);
@@ -142,7 +132,7 @@ pd_status pd_cpu_load_matrix(pd_device *device, const pd_matrix_source *source, 
     int failure = atomic_load(&l.failure);
     if (failure)
         return pd_fail(err, PD_IO, "cannot read weights: %s",
-                       failure == FILE_TOO_SHORT ? "the file ends early" : strerror(failure));
+                       failure == ENODATA ? "the file ends early" : strerror(failure));
     *out = m;
     return PD_OK;
 }
