@@ -3,7 +3,7 @@
 #define PD_ENGINE_REQUEST_H
 
 #include "base/buffer.h"
-#include "model/step.h"
+#include "engine/constraint.h"
 
 enum { PD_MAX_CHOICES = 128 };
 
@@ -24,6 +24,7 @@ typedef struct {
     /* Choice i draws with seed + i. n_top is -1 for no logprobs. The caller has checked the numbers' ranges; the engine
      * checks token ids and counts. Biases and ending tokens together number at most PD_MAX_BIASES_PER_ROW. */
     pd_sampling sampling;
+    const pd_constraint *constraint; /* on each choice's output; may be NULL */
     bool prompt_logprobs;
     int32_t n_prompt_top; /* 0 to PD_MAX_TOP_LOGPROBS */
 
@@ -53,6 +54,7 @@ typedef enum {
     PD_FINISH_LENGTH,
     PD_FINISH_EOS,        /* the choice's last TOKEN was the EOS token */
     PD_FINISH_STOP_TOKEN, /* the choice's last TOKEN was one of stop_tokens */
+    PD_FINISH_CONSTRAINT, /* nothing can follow the choice's last TOKEN, whose text is part of the output */
 } pd_finish_reason;
 
 typedef struct {

@@ -4,7 +4,7 @@
 
 #include "attention/attention.h"
 
-enum { PD_MAX_BIASES_PER_ROW = 1280 };
+enum { PD_MAX_BIASES_PER_ROW = 1280, PD_MAX_DRAFT_TOKENS = 15 };
 
 /* Layers are dealt into groups of one size, so any page can serve any group. A sequence has a page table per group. */
 typedef struct {
