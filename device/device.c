@@ -44,6 +44,7 @@ pd_status pd_device_open(const pd_device_config *config, pd_device **out, pd_err
         if (reason == no_gpu.message) PD_TRY(pd_cpu_open(config, out, err));
         break;
     }
+    (*out)->deterministic = config->deterministic;
     snprintf((*out)->reason, sizeof(*out)->reason, "%.*s", (int)sizeof(*out)->reason - 1, reason);
     return PD_OK;
 }

@@ -22,6 +22,8 @@ typedef struct {
     pd_device_kind kind;
     pd_dtype dtype;     /* of a GPU's weights and activations; the CPU keeps weights as stored and computes in float */
     uint32_t n_threads; /* 0 for the processors that we may use */
+    /* A row's results depend on nothing else in its batch, bit for bit, in attention too. Not for FP8 or experts. */
+    bool deterministic;
 } pd_device_config;
 
 /* The largest operations to come. */
@@ -87,6 +89,7 @@ struct pd_device {
     const pd_device_ops *ops;
     pd_device_kind kind;
     pd_dtype activation_type;
+    bool deterministic;    /* as configured; set by pd_device_open */
     void *module;          /* the CUDA module's handle; NULL on the CPU */
     char description[160]; /* for the log: the hardware, and the libraries or instruction set in use */
     char reason[256];      /* for the log: why this device was chosen */

@@ -14,7 +14,11 @@
 
 typedef struct pd_matrix pd_matrix; /* [output][input], laid out as its device likes, with its bias */
 
-enum { PD_MAX_MATRIX_PARTS = 3 };
+enum { PD_MAX_MATRIX_PARTS = 3, PD_FP8_BLOCK = 128 };
+
+/* An FP8 weight stands for itself times a scale, which it shares with its output or with its block. Blocks are squares
+ * of PD_FP8_BLOCK, counted from the corner of each part; the last in either direction may be cut short. */
+typedef enum { PD_FP8_OFF, PD_FP8_PER_OUTPUT, PD_FP8_PER_BLOCK } pd_fp8_scaling;
 
 typedef struct {
     const void *data; /* host memory, maybe unaligned; NULL for pd_dummy_weight(seed, row * n_inputs + column, ...) */
@@ -23,6 +27,9 @@ typedef struct {
     uint64_t seed;
     pd_dtype type;
     uint32_t n_outputs;
+    /* Only with the type FP8: [output] or [block of outputs][block of inputs], finite and not negative. Host memory,
+     * which is read before load_matrix returns. */
+    const float *scales;
 } pd_matrix_part;
 
 /* Parts are stacked by output, as Q, K and V are. All of it stays valid until finish_loading returns. */
@@ -32,7 +39,13 @@ typedef struct {
     bool transposed;   /* one part, stored [input][output] as GPT-2 does */
     bool gated;        /* two equal parts, gate and up: the product has half their outputs, activation(gate) * up */
     const float *bias; /* host memory, one per stacked output, or NULL */
+    /* Keeps the matrix in FP8. Either every part is stored so, with `data` and `scales`, and is not transposed; or none
+     * is, and the device rounds them with pd_fp8_scale. Tables for `embed` and the output head are never in FP8. */
+    pd_fp8_scaling fp8;
 } pd_matrix_source;
+
+/* For weights that are at most `largest` in size. Each is kept as the FP8 number nearest to weight / scale. */
+PD_SHARED_INLINE float pd_fp8_scale(float largest) { return largest > 1e-30F ? largest / PD_FP8_MAX : 1; }
 
 /* Uniform, with the variance that keeps activations near 1. */
 PD_SHARED_INLINE float pd_dummy_weight(uint64_t seed, uint64_t index, uint32_t n_inputs) {

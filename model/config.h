@@ -24,6 +24,7 @@ typedef struct {
     pd_activation activation;
     bool qkv_bias, output_bias, mlp_bias;
     bool tied_head;
+    pd_fp8_scaling fp8; /* of the layers' matrices */
     pd_rope ropes[PD_N_LAYER_KINDS];
     uint8_t layer_kinds[PD_MAX_LAYERS]; /* each a pd_layer_kind */
 } pd_model_config;

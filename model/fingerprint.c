@@ -18,6 +18,7 @@ static void describe_config(const pd_model_config *config, pd_buf *text) {
         pd_buf_printf(text, "rope %d %a %a %a %u %a %a %a %a %d\n", rope->kind, rope->theta, rope->factor, rope->gain,
                       rope->original_positions, rope->low_freq_factor, rope->high_freq_factor, rope->beta_fast,
                       rope->beta_slow, rope->truncate);
+    if (config->fp8) pd_buf_printf(text, "fp8 weights %d\n", config->fp8);
 }
 
 static void describe_pool(const pd_network *network, pd_buf *text) {
@@ -39,6 +40,7 @@ pd_status pd_fingerprint_network(pd_network *network, const pd_checkpoint *check
     pd_buf_printf(&text, "version %d\n", PAGE_CONTENT_VERSION);
     describe_config(&network->config, &text);
     describe_pool(network, &text);
+    if (network->device->deterministic) pd_buf_printf(&text, "deterministic %d\n", network->device->kind);
     pd_status status = PD_OK;
     if (checkpoint)
         status = pd_checkpoint_identify(checkpoint, &text, err);

@@ -29,7 +29,8 @@ static pd_status open_device(pd_model *model, const pd_model_options *options, p
     pd_dtype narrow = stored == PD_F32 ? PD_BF16 : stored;
     pd_device_config config = {.kind = options->device,
                                .dtype = options->has_dtype ? options->dtype : narrow,
-                               .n_threads = options->n_threads};
+                               .n_threads = options->n_threads,
+                               .deterministic = options->deterministic};
     PD_TRY(pd_device_open(&config, &model->network.device, err));
     pd_device *device = model->network.device;
     pd_log_info("device: %s (%s)", device->description, device->reason);
@@ -49,7 +50,7 @@ static pd_status start_attention(pd_model *model, const pd_model_options *option
     pd_kv_memory_plan(&network->kv, &network->config, choose_kv_type(network, options),
                       options->page_tokens ? options->page_tokens : DEFAULT_PAGE_TOKENS, model->limits.max_seq_tokens);
     pd_attn_config config = {
-        .choice = options->attention,
+        .choice = options->deterministic ? PD_ATTN_NATIVE : options->attention,
         .kv = network->kv.format,
         .n_q_heads = network->config.n_q_heads,
         .scale = network->config.attention_scale,
@@ -112,10 +113,22 @@ static pd_status load(pd_model *model, const pd_checkpoint *checkpoint, const pd
     return PD_OK;
 }
 
+/* What cannot run deterministically, or NULL. */
+static const char *varies_with_batch(const pd_model_config *config, const pd_model_options *options) {
+    if (config->fp8) return "an FP8 checkpoint";
+    if (options->quantization == PD_QUANTIZATION_FP8) return "--quantization fp8";
+    if (options->fp8_kv) return "--kv-cache-dtype fp8";
+    if (options->attention == PD_ATTN_CUDNN) return "--attention-backend cudnn";
+    return NULL;
+}
+
 pd_status pd_model_load(const pd_model_config *config, const pd_model_options *options, pd_model **out, pd_error *err) {
+    const char *obstacle = options->deterministic ? varies_with_batch(config, options) : NULL;
+    if (obstacle) return pd_fail(err, PD_UNSUPPORTED, "--deterministic is not supported with %s", obstacle);
     pd_model *model = calloc(1, sizeof *model);
     if (!model) return pd_fail_no_memory(err);
     model->network.config = *config;
+    if (options->quantization == PD_QUANTIZATION_FP8 && !config->fp8) model->network.config.fp8 = PD_FP8_PER_OUTPUT;
     pd_log_info("model: %s, %u layers, %s weights in %s", config->family->model_type, config->n_layers,
                 options->dummy_weights ? "random" : "stored", pd_dtype_name(config->dtype));
     pd_checkpoint *checkpoint = NULL;

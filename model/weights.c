@@ -99,7 +99,8 @@ static pd_matrix *load_linear(loader *load, const char *const *modules, const ui
                               bool biased) {
     pd_matrix_source source = {.n_inputs = n_inputs,
                                .transposed = load->checkpoint && load->config->family->transposed,
-                               .bias = biased ? load->next_bias : NULL};
+                               .bias = biased ? load->next_bias : NULL,
+                               .fp8 = load->config->fp8};
     for (uint32_t i = 0; i < PD_MAX_MATRIX_PARTS && modules[i]; i++) {
         pd_shape shape = source.transposed ? (pd_shape){n_inputs, n_outputs[i]} : (pd_shape){n_outputs[i], n_inputs};
         add_part(load, &source, get(load, name_of(load, modules[i], ".weight"), shape), n_outputs[i]);

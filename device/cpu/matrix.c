@@ -103,7 +103,8 @@ static pd_status describe(const pd_matrix_source *source, pd_matrix *m, pd_error
     *m = (pd_matrix){.type = parts[0].type, .gated = source->gated, .n_inputs = source->n_inputs};
     uint64_t n_columns = 0;
     for (uint32_t i = 0; i < source->n_parts; i++) {
-        if (parts[i].type == PD_FP8_E4M3) return pd_fail(err, PD_UNSUPPORTED, "the CPU cannot use FP8 weights");
+        if (source->fp8 || parts[i].type == PD_FP8_E4M3)
+            return pd_fail(err, PD_UNSUPPORTED, "the CPU cannot use FP8 weights");
         if (parts[i].type != m->type) m->type = PD_F32;
         n_columns += parts[i].n_outputs;
     }
