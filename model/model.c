@@ -125,6 +125,8 @@ static const char *varies_with_batch(const pd_model_config *config, const pd_mod
 pd_status pd_model_load(const pd_model_config *config, const pd_model_options *options, pd_model **out, pd_error *err) {
     const char *obstacle = options->deterministic ? varies_with_batch(config, options) : NULL;
     if (obstacle) return pd_fail(err, PD_UNSUPPORTED, "--deterministic is not supported with %s", obstacle);
+    if (options->quantization == PD_QUANTIZATION_STORED && !config->fp8)
+        return pd_fail(err, PD_INVALID, "this --quantization needs a quantized checkpoint; fp8 rounds any other");
     pd_model *model = calloc(1, sizeof *model);
     if (!model) return pd_fail_no_memory(err);
     model->network.config = *config;

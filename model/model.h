@@ -8,15 +8,20 @@
 
 typedef struct pd_model pd_model;
 
-typedef enum { PD_QUANTIZATION_NONE, PD_QUANTIZATION_FP8 } pd_quantization;
+/* An FP8 checkpoint runs as it is stored, whichever is chosen. */
+typedef enum {
+    PD_QUANTIZATION_NONE,
+    PD_QUANTIZATION_FP8,    /* rounds the layers' matrices at load */
+    PD_QUANTIZATION_STORED, /* refuses any other checkpoint */
+} pd_quantization;
 
 /* Zero asks for the default in every field but `folder`. */
 typedef struct {
     const char *folder;
     bool dummy_weights; /* seeded random weights, from config.json alone */
     uint64_t dummy_seed;
-    pd_quantization quantization; /* rounds the layers' matrices at load, unless the checkpoint is in FP8 already */
-    bool deterministic;           /* logits do not depend on the batch; refuses FP8, experts and cuDNN */
+    pd_quantization quantization;
+    bool deterministic; /* logits do not depend on the batch; refuses FP8, experts and cuDNN */
 
     pd_device_kind device;
     uint32_t n_threads;
