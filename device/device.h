@@ -52,9 +52,15 @@ typedef struct {
     pd_status (*alloc_host)(pd_device *device, size_t bytes, void **out, pd_error *err);
     /* A matrix may fill in the background until finish_loading. */
     pd_status (*load_matrix)(pd_device *device, const pd_matrix_source *source, pd_matrix **out, pd_error *err);
+    /* For `experts`: matrices that are alike in their shapes and in `fp8`, without biases. */
+    pd_status (*load_stack)(pd_device *device, const pd_matrix_source *sources, uint32_t n_sources, pd_matrix **out,
+                            pd_error *err);
     pd_status (*finish_loading)(pd_device *device, pd_error *err);
     /* Allocates scratch space. Once, before the first operation. */
     pd_status (*reserve)(pd_device *device, const pd_device_limits *limits, pd_error *err);
+    /* After reserve, whose limits count the experts' matrices, and the router both as a layer's and as a head. */
+    pd_status (*reserve_experts)(pd_device *device, const pd_experts_shape *shape, pd_experts_scratch **out,
+                                 pd_error *err);
 
     /* On the compute stream. The host side is from alloc_host and untouched until the copy is over. */
     void (*upload)(pd_device *device, void *to, const void *host, size_t bytes);
@@ -65,6 +71,7 @@ typedef struct {
 
     void (*embed)(pd_device *device, const pd_embed_op *op);
     void (*linear)(pd_device *device, const pd_linear_op *op);
+    void (*experts)(pd_device *device, const pd_experts_op *op);
     void (*add_norm)(pd_device *device, const pd_add_norm_op *op);
     void (*gather)(pd_device *device, const pd_gather_op *op);
     void (*store_kv)(pd_device *device, const pd_store_kv_op *op);

@@ -7,6 +7,7 @@
 
 #include "base/dtype.h"
 #include "base/random.h"
+#include "device/sampling.h"
 
 #include <stdbool.h>
 
@@ -94,6 +95,33 @@ typedef struct {
     uint32_t n_rows;
 } pd_linear_op;
 
+enum { PD_MAX_EXPERTS = 512, PD_MAX_CHOSEN_EXPERTS = 32 };
+
+typedef struct pd_experts_scratch pd_experts_scratch;
+
+/* An expert takes rows of `width`, and has `expert_size` features inside. */
+typedef struct {
+    uint32_t n_experts, n_chosen, width, expert_size;
+} pd_experts_shape;
+
+/* With x = norm(in), a row chooses the experts with the largest router * x, the lowest numbers among equals. Then
+ *
+ *   out += the sum over them of share * output[expert] * activation(input[expert] * x)
+ *
+ * where the shares are a softmax of router * x. `out` may be `in`. */
+typedef struct {
+    void *out;
+    const void *in;
+    pd_experts_scratch *scratch;     /* which also holds the shape */
+    pd_norm norm;                    /* not PD_NORM_NONE */
+    const pd_matrix *router;         /* an output for each expert; not in FP8 */
+    const pd_matrix *input, *output; /* from load_stack, with a matrix for each expert; `input` is gated */
+    pd_activation activation;
+    bool renormalised;    /* the softmax is over the chosen experts alone */
+    const int32_t *pages; /* may be NULL; a row with a negative one only pads, and costs no expert's weights */
+    uint32_t n_rows;
+} pd_experts_op;
+
 /* out += norm(in), where the norm is not PD_NORM_NONE */
 typedef struct {
     void *out;
@@ -138,53 +166,5 @@ typedef struct {
     int32_t *faults;
     uint32_t n_rows, n_q_heads;
 } pd_store_kv_op;
-
-/* ---------------------------------------------------------------- sampling */
-
-enum { PD_MAX_TOP_LOGPROBS = 20 };
-/* A history is one uint16_t per token of the vocabulary: a flag, and how often it was generated, which saturates. */
-enum { PD_HISTORY_IN_PROMPT = 0x8000, PD_HISTORY_COUNT = 0x7fff };
-
-typedef struct {
-    int32_t token;
-    float bias; /* -INFINITY bans the token */
-} pd_logit_bias;
-
-/* The rules apply in the order of their fields, as in vLLM. Among equal logits, top-k and top-p keep all or none. */
-typedef struct {
-    uint32_t first_bias, n_biases; /* a range of the operation's biases; no token twice */
-    bool penalised;                /* applies the next three, and counts the new token in the slot's history */
-    float repetition_penalty, frequency_penalty, presence_penalty;
-    float temperature; /* 0 takes the largest logit, the lowest id among equals */
-    float min_p;
-    uint32_t top_k; /* 0 keeps all */
-    float top_p;
-    uint64_t noise_seed; /* the winner has the largest logit / temperature + pd_gumbel_noise(noise_seed, token) */
-    int32_t target;      /* if not -1, nothing is sampled or recorded: the result scores this token */
-    int32_t n_top;       /* how many alternatives to report; -1 for no logprobs at all */
-    uint32_t slot;       /* where the token is recorded in last_tokens and histories */
-} pd_sample_row;
-
-/* Logprobs are the model's own, before any rule. */
-typedef struct {
-    int32_t token; /* -1 if a logit was NaN or +infinity, or every token was banned; last_tokens then gets 0 */
-    float logprob;
-    int32_t top_tokens[PD_MAX_TOP_LOGPROBS]; /* the likeliest first */
-    float top_logprobs[PD_MAX_TOP_LOGPROBS];
-} pd_sample_result;
-
-typedef struct {
-    pd_sample_result *results;
-    const float *logits; /* [row][vocab_size] */
-    const pd_sample_row *rows;
-    const pd_logit_bias *biases;
-    int32_t *last_tokens;
-    uint16_t *histories; /* [slot][vocab_size] */
-    uint32_t n_rows, vocab_size;
-} pd_sample_op;
-
-PD_SHARED_INLINE float pd_gumbel_noise(uint64_t noise_seed, uint32_t token) {
-    return -__builtin_logf(-__builtin_logf(pd_random_unit(pd_random_at(noise_seed, token))));
-}
 
 #endif

@@ -12,6 +12,14 @@ typedef struct pd_family pd_family;
 
 typedef enum { PD_LAYER_FULL, PD_LAYER_WINDOWED, PD_N_LAYER_KINDS } pd_layer_kind;
 
+/* The MLP of a sparse layer. Zeros in a model that has none. */
+typedef struct {
+    uint32_t n_experts, n_chosen; /* in a layer, and for a token */
+    uint32_t expert_size;
+    bool renormalised; /* the chosen experts' shares add up to 1 */
+    bool sparse[PD_MAX_LAYERS];
+} pd_experts_config;
+
 typedef struct {
     const pd_family *family;
     pd_dtype dtype; /* float32 if the file names none */
@@ -25,6 +33,7 @@ typedef struct {
     bool qkv_bias, output_bias, mlp_bias;
     bool tied_head;
     pd_fp8_scaling fp8; /* of the layers' matrices */
+    pd_experts_config experts;
     pd_rope ropes[PD_N_LAYER_KINDS];
     uint8_t layer_kinds[PD_MAX_LAYERS]; /* each a pd_layer_kind */
 } pd_model_config;
