@@ -24,6 +24,7 @@ foreach(layer base device kvcache attention model text engine proto server clien
     add_subdirectory(${layer})
 endforeach()
 
+include(cmake/StatusPage.cmake)
 include(cmake/Cuda.cmake)
 
 include(CTest)

@@ -4,8 +4,8 @@
 
 const pd_flag pd_server_choice_flags[] = {
     {"url", PD_FIELD(pd_server_choice, url), .value_name = "URL", .preset = "http://127.0.0.1:8000",
-     .variable = "PAGED_URL", .help = "http://HOST:PORT, grpc://HOST:PORT or unix:PATH; https:// or grpcs:// for TLS"},
-    {"api-key", PD_FIELD(pd_server_choice, api_key), .value_name = "KEY", .variable = "PAGED_API_KEY",
+     .help = "http://HOST:PORT, grpc://HOST:PORT or unix:PATH; https:// or grpcs:// for TLS"},
+    {"api-key", PD_FIELD(pd_server_choice, api_key), .value_name = "KEY",
      .help = "the key, if the server asks for one"},
     {"ca-file", PD_FIELD(pd_server_choice, ca_file), .value_name = "FILE",
      .help = "for TLS, trust these PEM certificates in place of the system's"},

@@ -1,6 +1,8 @@
 /* Running a command, and the ways in which it can end badly. */
 #include "cli/flags.h"
 
+#include "base/log.h"
+#include "cli/help.h"
 #include "cli/terminal.h"
 
 #include <stdarg.h>
@@ -24,7 +26,10 @@ int pd_command_misuse(const pd_command *command, const char *format, ...) {
 }
 
 int pd_command_failure(const pd_command *command, const pd_error *err) {
-    complain(command, err->message);
+    if (pd_log_get_format() == PD_LOG_JSON)
+        pd_log_error("%s", err->message);
+    else
+        complain(command, err->message);
     return PD_EXIT_FAILURE;
 }
 

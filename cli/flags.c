@@ -1,6 +1,7 @@
 #include "cli/flags.h"
 
 #include "cli/suggest.h"
+#include "cli/variables.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -24,8 +25,6 @@ static target target_at(const pd_command *command, void *options, size_t index) 
             if (!index--) return (target){flag, (char *)options + group->offset + flag->offset};
     return (target){0};
 }
-
-static bool is_operand(const pd_flag *flag) { return isupper((unsigned char)flag->name[0]); }
 
 static pd_status check_range(const pd_flag *flag, double value, double type_max, pd_error *err) {
     double max = flag->max ? flag->max : type_max;
@@ -153,7 +152,7 @@ static pd_status fail_unknown(const parser *p, const char *argument, pd_str name
     if (negated) suggestion.typed = (pd_str){name.data + 3, name.size - 3};
     target at;
     for (size_t i = 0; (at = target_at(p->command, p->options, i)).flag; i++)
-        if (!is_operand(at.flag) && (!negated || at.flag->type == PD_FIELD_SWITCH))
+        if (!pd_flag_is_operand(at.flag) && (!negated || at.flag->type == PD_FIELD_SWITCH))
             pd_suggestion_offer(&suggestion, at.flag->name);
     int shown = (int)strcspn(argument, "="); /* the value may be a key */
     if (!suggestion.best) return pd_fail(err, PD_INVALID, "unknown flag %.*s", shown, argument);
@@ -181,7 +180,7 @@ static pd_status read_flag(parser *p, const char *argument, pd_error *err) {
     bool has_no = is_long && name.size > 3 && spells((pd_str){start, 3}, "no-");
     target at;
     for (size_t i = 0; (at = target_at(p->command, p->options, i)).flag; i++) {
-        if (is_operand(at.flag)) continue;
+        if (pd_flag_is_operand(at.flag)) continue;
         bool plain =
             (is_long && spells(name, at.flag->name)) || ((is_long || name.size <= 2) && spells(name, at.flag->alias));
         bool negated =
@@ -195,21 +194,35 @@ static pd_status read_flag(parser *p, const char *argument, pd_error *err) {
 
 static pd_status read_operand(parser *p, const char *argument, pd_error *err) {
     target at = target_at(p->command, p->options, p->n_operands);
-    if (!at.flag || !is_operand(at.flag)) return pd_fail(err, PD_INVALID, "unexpected argument '%s'", argument);
+    if (!at.flag || !pd_flag_is_operand(at.flag)) return pd_fail(err, PD_INVALID, "unexpected argument '%s'", argument);
     p->given[p->n_operands] = true;
     if (at.flag->type != PD_FIELD_TEXT_LIST) p->n_operands++;
     return store_given(at, "", at.flag->name, argument, err);
+}
+
+static bool is_overruled(const parser *p, const pd_flag *flag) {
+    target rival;
+    uint32_t position = 0;
+    for (size_t i = 0; flag->yields_to && (rival = target_at(p->command, p->options, i)).flag; i++)
+        if (p->given[i] && find_choice(flag->yields_to, rival.flag->name, &position, NULL) == PD_OK) return true;
+    return false;
+}
+
+static pd_status store_inherited(target to, const char *variable, const char *text, pd_error *err) {
+    if (to.flag->type == PD_FIELD_TEXT_LIST) return pd_variable_split(text, to.field, err);
+    return store_given(to, "", variable, text, err);
 }
 
 static pd_status fill_in_the_rest(const parser *p, pd_error *err) {
     target at;
     for (size_t i = 0; (at = target_at(p->command, p->options, i)).flag; i++) {
         if (p->given[i]) continue;
-        const char *inherited = at.flag->variable ? getenv(at.flag->variable) : NULL;
-        if (inherited && *inherited)
-            PD_TRY(store_given(at, "", at.flag->variable, inherited, err));
+        pd_variable variable = pd_variable_of(at.flag);
+        const char *inherited = is_overruled(p, at.flag) ? NULL : pd_variable_read(&variable);
+        if (inherited)
+            PD_TRY(store_inherited(at, variable.name, inherited, err));
         else if (at.flag->required)
-            return pd_fail(err, PD_INVALID, "%s%s is missing", is_operand(at.flag) ? "" : "--", at.flag->name);
+            return pd_fail(err, PD_INVALID, "%s%s is missing", pd_flag_is_operand(at.flag) ? "" : "--", at.flag->name);
         else if (at.flag->preset)
             PD_TRY(store(at, at.flag->preset, false, err));
     }

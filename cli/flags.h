@@ -14,7 +14,8 @@
  *
  * Users write `--flag value` or `--flag=value`, with dashes or underscores, and `--no-flag` to turn a switch off. The
  * last value wins. Whole numbers take the suffixes k, m, g (powers of 1000) and K, M, G (powers of 1024), and
- * before a suffix a fraction: 25.6k. */
+ * before a suffix a fraction: 25.6k. A flag that is left out is read from its variable: PAGED_MAX_TOKENS for
+ * --max-tokens. */
 #ifndef PD_CLI_FLAGS_H
 #define PD_CLI_FLAGS_H
 
@@ -25,7 +26,7 @@
 #include <stdint.h>
 #include <stdio.h>
 
-/* The values of a repeatable flag, in order. They point into argv. */
+/* The values of a repeatable flag, in order. They last until pd_flags_release. */
 typedef struct {
     const char **items;
     size_t count;
@@ -81,7 +82,8 @@ typedef struct {
     const char *zero_words; /* "auto|-1": other ways to leave a uint32_t field at zero */
     double min, max;        /* inclusive bounds of a number; a max of 0 means none. Presets are not checked */
     const char *alias;      /* a second name; one of a single letter or two takes a single dash too */
-    const char *variable;   /* an environment variable that overrides the preset */
+    const char *variable;   /* for an operand, which otherwise has none */
+    const char *yields_to;  /* "url|host": with any of these on the command line, the flag's variable is not read */
 } pd_flag;
 
 typedef struct {
@@ -102,6 +104,8 @@ typedef struct {
 
 enum { PD_EXIT_OK = 0, PD_EXIT_FAILURE = 1, PD_EXIT_USAGE = 2, PD_EXIT_INTERRUPTED = 130 };
 
+static inline bool pd_flag_is_operand(const pd_flag *flag) { return flag->name[0] >= 'A' && flag->name[0] <= 'Z'; }
+
 /* Parses the arguments after the command's name, then runs it or prints its help. Returns the exit code. */
 int pd_command_main(const pd_command *command, int argc, char **argv);
 /* For misuse that only the command can see, such as two flags that exclude each other. Returns PD_EXIT_USAGE. */
@@ -113,6 +117,5 @@ int pd_command_failure(const pd_command *command, const pd_error *err);
 pd_status pd_flags_parse(const pd_command *command, int argc, char **argv, void *options, bool *wants_help,
                          pd_error *err);
 void pd_flags_release(const pd_command *command, void *options);
-void pd_flags_print_help(const pd_command *command, FILE *out);
 
 #endif

@@ -1,4 +1,3 @@
-#include "base/math.h"
 #include "cli/commands.h"
 #include "cli/suggest.h"
 #include "cli/terminal.h"
@@ -6,22 +5,17 @@
 #include <signal.h>
 #include <string.h>
 
-static const pd_command *const commands[] = {
-    &pd_serve_command, &pd_chat_command, &pd_generate_command, &pd_bench_command, &pd_pull_command, &pd_status_command,
-};
-
 static void print_usage(FILE *out) {
     fputs("paged serves language models from a paged KV cache.\n\nUsage: paged COMMAND [flags]\n\nCommands:\n", out);
-    for (size_t i = 0; i < PD_COUNT(commands); i++)
-        fprintf(out, "  %-10s %s\n", commands[i]->name, commands[i]->summary);
+    for (size_t i = 0; pd_commands[i]; i++) fprintf(out, "  %-11s %s\n", pd_commands[i]->name, pd_commands[i]->summary);
     fputs("\n'paged COMMAND --help' lists a command's flags, and 'paged --version' prints the version.\n", out);
 }
 
 static int run_command(const char *name, int argc, char **argv) {
     pd_suggestion suggestion = {.typed = pd_str_of(name)};
-    for (size_t i = 0; i < PD_COUNT(commands); i++) {
-        if (strcmp(name, commands[i]->name) == 0) return pd_command_main(commands[i], argc, argv);
-        pd_suggestion_offer(&suggestion, commands[i]->name);
+    for (size_t i = 0; pd_commands[i]; i++) {
+        if (strcmp(name, pd_commands[i]->name) == 0) return pd_command_main(pd_commands[i], argc, argv);
+        pd_suggestion_offer(&suggestion, pd_commands[i]->name);
     }
     fputs("paged: unknown command '", stderr);
     pd_terminal_print_line(stderr, suggestion.typed);

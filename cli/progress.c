@@ -38,7 +38,7 @@ static void draw_bar(const char *file, double share, const char *figures) {
 
 void pd_show_download(const pd_hub_progress *progress) {
     static uint64_t start_ns, shown_ns, start_bytes;
-    bool is_terminal = isatty(STDERR_FILENO);
+    bool is_terminal = isatty(STDERR_FILENO) && pd_log_get_format() == PD_LOG_TEXT;
     if (!start_ns) {
         start_ns = shown_ns = pd_now_ns();
         start_bytes = progress->done_bytes;

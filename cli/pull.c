@@ -23,7 +23,8 @@ static int run(const void *data) {
 }
 
 static const pd_flag operands[] = {
-    {"MODEL", PD_FIELD(options, model), .required = true, .help = "a Hugging Face id, such as Qwen/Qwen3-0.6B"},
+    {"MODEL", PD_FIELD(options, model), .required = true, .variable = "PAGED_MODEL",
+     .help = "a Hugging Face id, such as Qwen/Qwen3-0.6B"},
     {0},
 };
 

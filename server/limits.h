@@ -17,7 +17,8 @@ typedef struct {
     double idle_timeout_s;   /* for a connection without requests */
     double queue_timeout_s;  /* for a request of which nothing has started */
     double watchdog_s;       /* liveness fails when work is pending and no step has ended for this long */
-    double drain_timeout_s;  /* for running requests, after SIGTERM */
+    double drain_delay_s;    /* for load balancers to see readiness fail, after SIGTERM; requests are still let in */
+    double drain_timeout_s;  /* for running requests, after that */
 } pd_server_limits;
 
 #endif

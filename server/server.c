@@ -102,6 +102,7 @@ pd_status pd_server_new(const pd_server_config *config, pd_server **out, pd_erro
     server->front = (pd_front){.limits = config->limits,
                                .allowed_origins = config->allowed_origins,
                                .n_allowed_origins = config->n_allowed_origins,
+                               .logs_requests = config->log_requests,
                                .routes = {.refuse = pd_openai_refuse},
                                .grpc = pd_grpc_routes(&server->grpc)};
     pd_net_init(&server->net, &server->loop, &server->front.limits, pd_http_open, &server->front);
@@ -199,10 +200,27 @@ static void drain(pd_server *server, pd_phase phase, uint64_t timeout_ms) {
     if (server->front.n_awaited) pd_log_warning("breaking off %zu unfinished requests", server->front.n_awaited);
 }
 
+static void serve_for(pd_server *server, uint64_t duration_ms) {
+    uint64_t end_ms = uv_now(&server->loop) + duration_ms;
+    while (server->n_signals < 2 && !pd_engine_failure(server->engine) && uv_now(&server->loop) < end_ms) turn(server);
+}
+
+/* HTTP/2 clients are sent away halfway: sooner, they might be routed back here, and later, their last calls would be
+ * refused. */
+static void take_leave(pd_server *server) {
+    double delay_s = server->config.limits.drain_delay_s;
+    pd_log_info("no longer ready; new requests are served for another %g s", delay_s);
+    enter_phase(server, PD_PHASE_LEAVING);
+    serve_for(server, pd_ms_of(delay_s / 2));
+    pd_net_drain(&server->net);
+    serve_for(server, pd_ms_of(delay_s / 2));
+}
+
 static void serve(pd_server *server) {
     enter_phase(server, PD_PHASE_READY);
     pd_log_info("ready");
     while (!server->n_signals && !pd_engine_failure(server->engine)) turn(server);
+    if (server->n_signals && server->config.limits.drain_delay_s > 0) take_leave(server);
     if (pd_engine_failure(server->engine)) {
         drain(server, PD_PHASE_FAILED, FAILURE_DRAIN_MS);
     } else {

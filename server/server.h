@@ -23,6 +23,7 @@ typedef struct {
     size_t n_api_keys;
     const char *const *allowed_origins; /* for CORS, such as "https://example.com" or "*"; none: CORS is off */
     size_t n_allowed_origins;
+    bool log_requests; /* gives each but the probes a line at the level of information; else that of debugging */
 
     pd_server_limits limits;
 } pd_server_config;

@@ -2,6 +2,7 @@
 #ifndef PD_SERVER_HTTP_CARRIER_H
 #define PD_SERVER_HTTP_CARRIER_H
 
+#include "server/http/access_log.h"
 #include "server/http/front.h"
 #include "server/http/headers.h"
 #include "server/net/net.h"
@@ -41,6 +42,7 @@ struct pd_exchange {
     uint64_t deadline_ms; /* for the part of the request that is still to come */
     uint32_t tenant;
     bool is_head, is_grpc, is_awaited, open_ended;
+    bool is_open, is_authenticated; /* it needs no key; it has shown one */
     char request_id[PD_MAX_REQUEST_ID + 1];
 
     pd_reply_stage reply;
@@ -49,6 +51,7 @@ struct pd_exchange {
     void (*on_body)(void *context);
     void *context;
     bool congested;
+    pd_access_record record;
 
     size_t taken_bytes, backlog; /* a body that the handler took; reply bytes that the carrier holds */
     size_t charged_bytes;        /* its share of front->bytes_in_flight */

@@ -16,7 +16,7 @@
 
 typedef struct pd_exchange pd_exchange;
 
-/* Where the server sends every request but gRPC calls, /health, /livez and CORS preflights. */
+/* Where the server sends every request but gRPC calls, the probes, the status page and CORS preflights. */
 typedef struct {
     /* Called only while the model is ready, and with the API key checked (/metrics needs none). Answers unknown paths
      * and methods too. While the server drains, no new request but /metrics is let in. */
@@ -61,6 +61,11 @@ typedef struct {
 void pd_exchange_watch(pd_exchange *exchange, const pd_exchange_events *events, void *context);
 
 /* The reply. */
+
+/* For the request's line in the log. The last call counts. */
+void pd_exchange_note_tokens(pd_exchange *exchange, uint64_t prompt, uint64_t cached, uint64_t completion);
+/* The same, for an error that comes after the status, in a stream of events. */
+void pd_exchange_note_late_error(pd_exchange *exchange);
 
 /* Before pd_exchange_reply or pd_exchange_begin. `name` is in lower case, and neither text is the client's. */
 void pd_exchange_add_header(pd_exchange *exchange, const char *name, const char *value);

@@ -2,6 +2,7 @@
 
 #include "server/http/carrier.h"
 #include "server/http/cors.h"
+#include "server/status/page.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -12,6 +13,7 @@ static pd_status check_phase(const pd_front *front, pd_error *err) {
     switch (front->phase) {
     case PD_PHASE_READY: return PD_OK;
     case PD_PHASE_LOADING: return pd_fail(err, PD_UNAVAILABLE, "the model is still loading");
+    case PD_PHASE_LEAVING:
     case PD_PHASE_DRAINING: return pd_fail(err, PD_UNAVAILABLE, "the server is shutting down");
     default: return pd_fail(err, PD_UNAVAILABLE, "the server has failed and is shutting down");
     }
@@ -33,15 +35,17 @@ static bool is_open(const pd_exchange *exchange) {
     pd_str path = exchange->path;
     if (exchange->is_grpc) return strncmp(path.data, health, sizeof health - 1) == 0;
     return pd_str_is(path, "/health") || pd_str_is(path, "/livez") || pd_str_is(path, "/metrics") ||
-           pd_cors_is_preflight(exchange);
+           pd_str_is(path, "/") || pd_cors_is_preflight(exchange);
 }
 
 static void guard_entry(pd_exchange *exchange) {
     pd_front *front = exchange->front;
     pd_error why;
-    if (pd_auth_check(&front->auth, pd_exchange_header(exchange, "authorization"), &exchange->tenant, &why) != PD_OK)
+    pd_status key = pd_auth_check(&front->auth, pd_exchange_header(exchange, "authorization"), &exchange->tenant, &why);
+    exchange->is_authenticated = key == PD_OK && front->auth.n_keys;
+    if (key != PD_OK)
         pd_exchange_refuse(exchange, 401, &why);
-    else if (check_phase(front, &why) != PD_OK)
+    else if (front->phase != PD_PHASE_LEAVING && check_phase(front, &why) != PD_OK)
         pd_exchange_refuse(exchange, 503, &why);
     else if (exchange->conn->surplus)
         pd_exchange_refusef(exchange, 429, PD_BUSY, "the server has too many connections; try again shortly");
@@ -66,7 +70,8 @@ static void guard_body(pd_exchange *exchange) {
 }
 
 void pd_front_admit(pd_exchange *exchange) {
-    if (is_open(exchange))
+    exchange->is_open = is_open(exchange);
+    if (exchange->is_open)
         exchange->max_body_bytes = MAX_OPEN_BODY_BYTES;
     else
         guard_entry(exchange);
@@ -77,10 +82,21 @@ void pd_front_admit(pd_exchange *exchange) {
         guard_body(exchange);
 }
 
+static void refuse_method(pd_exchange *exchange) {
+    pd_exchange_refusef(exchange, 405, PD_INVALID, "%s takes only GET", exchange->path.data);
+}
+
+static void answer_root(pd_exchange *exchange) {
+    if (pd_str_is(exchange->method, "GET"))
+        pd_status_page_reply(exchange);
+    else
+        refuse_method(exchange);
+}
+
 static void answer_probe(pd_exchange *exchange, pd_status (*check)(const pd_front *, pd_error *)) {
     pd_error why;
     if (!pd_str_is(exchange->method, "GET"))
-        pd_exchange_refusef(exchange, 405, PD_INVALID, "%s takes only GET", exchange->path.data);
+        refuse_method(exchange);
     else if (check(exchange->front, &why) != PD_OK)
         pd_exchange_refuse(exchange, 503, &why);
     else
@@ -95,6 +111,8 @@ void pd_front_dispatch(pd_exchange *exchange) {
         answer_probe(exchange, pd_front_check_ready);
     else if (pd_str_is(exchange->path, "/livez"))
         answer_probe(exchange, check_alive);
+    else if (pd_str_is(exchange->path, "/"))
+        answer_root(exchange);
     else if (front->routes.handle)
         front->routes.handle(front->routes.context, exchange);
     else

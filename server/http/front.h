@@ -1,4 +1,5 @@
-/* What every request passes before a handler sees it: limits, CORS, the API key, readiness, and the two probes. */
+/* What every request passes before a handler sees it: limits, CORS, the API key, readiness, the probes and the status
+ * page. */
 #ifndef PD_SERVER_HTTP_FRONT_H
 #define PD_SERVER_HTTP_FRONT_H
 
@@ -8,13 +9,20 @@
 
 #include <time.h>
 
-typedef enum { PD_PHASE_LOADING, PD_PHASE_READY, PD_PHASE_DRAINING, PD_PHASE_FAILED } pd_phase;
+typedef enum {
+    PD_PHASE_LOADING,
+    PD_PHASE_READY,
+    PD_PHASE_LEAVING, /* not ready, but still serving while load balancers find that out */
+    PD_PHASE_DRAINING,
+    PD_PHASE_FAILED,
+} pd_phase;
 
 typedef struct {
     pd_server_limits limits;
     pd_auth auth;
     const char *const *allowed_origins;
     size_t n_allowed_origins;
+    bool logs_requests;    /* at the level of information, not of debugging */
     pd_http_routes routes; /* its `handle` is NULL until the model has loaded */
     pd_http_routes grpc;   /* its `handle` is called as soon as the headers are in; see duplex.h */
 

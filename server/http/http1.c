@@ -67,7 +67,7 @@ static void send_head(void *carrier, int http_status, pd_str headers, pd_body_ki
     http1 *self = carrier;
     pd_buf *out = &self->conn->out;
     self->chunked_reply = body == PD_BODY_STREAMED && !is_http_1_0(self);
-    if ((body == PD_BODY_STREAMED && !self->chunked_reply) || self->front->phase >= PD_PHASE_DRAINING ||
+    if ((body == PD_BODY_STREAMED && !self->chunked_reply) || self->front->phase >= PD_PHASE_LEAVING ||
         (self->exchange->request != PD_REQUEST_COMPLETE && !can_skip_body(self)) || http_status == 408)
         self->keep_alive = false;
 

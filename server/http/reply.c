@@ -3,11 +3,11 @@
 #include "server/http/cors.h"
 #include "server/http/duplex.h"
 
-#include "base/log.h"
-
 #include <stdio.h>
+#include <string.h>
 
 void pd_exchange_add_header(pd_exchange *exchange, const char *name, const char *value) {
+    if (exchange->is_grpc && strcmp(name, "grpc-status") == 0) pd_access_note_grpc_status(&exchange->record, value);
     pd_headers_add(&exchange->reply_headers, pd_str_of(name), pd_str_of(value));
 }
 
@@ -27,8 +27,7 @@ static const char *current_date(pd_front *front) {
 static void send_head(pd_exchange *exchange, int http_status, const char *content_type, pd_body_kind body) {
     PD_ASSERT(exchange->reply == PD_REPLY_NONE);
     exchange->reply = PD_REPLY_BEGUN;
-    pd_log_debug("%d for %s %.200s, request %s", http_status, exchange->method.data, exchange->path.data,
-                 exchange->request_id);
+    exchange->record.http_status = http_status;
     if (content_type) pd_exchange_add_header(exchange, "content-type", content_type);
     pd_exchange_add_header(exchange, "x-request-id", exchange->request_id);
     if (!exchange->is_grpc) pd_exchange_add_header(exchange, "date", current_date(exchange->front));
@@ -47,7 +46,8 @@ static void send_head(pd_exchange *exchange, int http_status, const char *conten
 }
 
 /* The carrier may need the exchange for a while yet, but nobody needs its body. */
-static void let_go(pd_exchange *exchange) {
+static void let_go(pd_exchange *exchange, pd_ending ending) {
+    pd_access_log(exchange, ending);
     exchange->reply = PD_REPLY_ENDED;
     exchange->events = NULL;
     exchange->taken_bytes = 0;
@@ -66,7 +66,7 @@ void pd_exchange_reply(pd_exchange *exchange, int http_status, const char *conte
         pd_exchange_write(exchange, body);
         pd_exchange_end(exchange);
     } else {
-        let_go(exchange);
+        let_go(exchange, PD_ENDING_COMPLETE);
     }
 }
 
@@ -88,12 +88,12 @@ void pd_exchange_end(pd_exchange *exchange) {
     PD_ASSERT(exchange->reply == PD_REPLY_BEGUN);
     if (exchange->reply_headers.failed) pd_exchange_drop_connection(exchange);
     if (!exchange->is_head) exchange->ops->send_end(exchange->carrier, pd_buf_str(&exchange->reply_headers));
-    let_go(exchange);
+    let_go(exchange, PD_ENDING_COMPLETE);
 }
 
 void pd_exchange_abort(pd_exchange *exchange) {
     exchange->ops->abort(exchange->carrier);
-    let_go(exchange);
+    let_go(exchange, PD_ENDING_BROKEN_OFF);
 }
 
 void pd_exchange_drop_connection(pd_exchange *exchange) { pd_conn_close(exchange->conn); }

@@ -33,6 +33,8 @@ pd_exchange *pd_exchange_new(pd_front *front, pd_conn *conn, const pd_carrier_op
 void pd_exchange_free(pd_exchange *exchange) {
     if (!exchange) return;
     if (exchange->events) exchange->events->on_gone(exchange->context);
+    if (exchange->request != PD_REQUEST_HEAD && exchange->reply != PD_REPLY_ENDED)
+        pd_access_log(exchange, PD_ENDING_DISCONNECTED);
     pd_exchange_set_awaited(exchange, false);
     exchange->front->bytes_in_flight -= exchange->charged_bytes;
     pd_buf_free(&exchange->head);

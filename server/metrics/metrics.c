@@ -164,6 +164,9 @@ void pd_metrics_write(const pd_metrics *metrics, const pd_engine_stats *engine, 
     write_tiers(&page, &engine->host, &engine->disk);
     write_device(&page, &engine->device);
     write_histograms(&page, metrics);
+    /* The Gateway API's endpoint picker counts a page without this as a faulty scrape. */
+    pd_expose_family(&page, "vllm:lora_requests_info", "LoRA adapters, in the labels: there are none.");
+    pd_expose_sample(&page, "max_lora=\"0\",running_lora_adapters=\"\",waiting_lora_adapters=\"\"", 1);
     pd_expose_family(&page, "paged:build_info", "The server's version, in a label.");
     pd_expose_sample(&page, "version=\"" PD_VERSION "\"", 1);
 }

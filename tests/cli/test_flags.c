@@ -1,4 +1,4 @@
-#include "cli/flags.h"
+#include "cli/help.h"
 #include "tests/support/check.h"
 
 #include <math.h>
@@ -40,8 +40,8 @@ static const pd_flag general_flags[] = {
 };
 
 static const pd_flag listening_flags[] = {
-    {"port", PD_FIELD(listening, port), .preset = "8000", .variable = "TEST_FLAGS_PORT", .help = "where to listen"},
-    {"host", PD_FIELD(listening, host)},
+    {"port", PD_FIELD(listening, port), .preset = "8000", .help = "where to listen"},
+    {"host", PD_FIELD(listening, host), .yields_to = "shade|port"},
     {0},
 };
 
@@ -103,15 +103,57 @@ TEST(suffixes_multiply) {
 }
 
 TEST(a_variable_lies_between_the_preset_and_the_flag) {
-    setenv("TEST_FLAGS_PORT", "7", 1);
+    setenv("PAGED_PORT", "7", 1);
     CHECK_OK(parse("m"));
     CHECK_EQ(got.listen.port, 7);
-    setenv("TEST_FLAGS_PORT", "x", 1);
+    setenv("PAGED_PORT", "x", 1);
     CHECK_OK(parse("m --port 9"));
     CHECK_EQ(got.listen.port, 9);
     CHECK_EQ(parse("m"), PD_INVALID);
-    CHECK_STR(check_error.message, "TEST_FLAGS_PORT must be a whole number, not 'x'");
-    unsetenv("TEST_FLAGS_PORT");
+    CHECK_STR(check_error.message, "PAGED_PORT must be a whole number, not 'x'");
+    unsetenv("PAGED_PORT");
+}
+
+TEST(the_port_of_a_kubernetes_service_is_not_ours) {
+    setenv("PAGED_PORT", "tcp://10.96.0.7:80", 1);
+    setenv("PAGED_HOST", "tcp://kept", 1);
+    CHECK_OK(parse("m"));
+    CHECK_EQ(got.listen.port, 8000);
+    CHECK_STR(got.listen.host, "tcp://kept");
+    unsetenv("PAGED_PORT");
+    unsetenv("PAGED_HOST");
+}
+
+TEST(a_variable_yields_to_a_rival_flag) {
+    setenv("PAGED_HOST", "h", 1);
+    setenv("PAGED_ENABLE_CACHING", "false", 1);
+    setenv("PAGED_EAGER", "", 1);
+    CHECK_OK(parse("m --port 1"));
+    CHECK(!got.listen.host && !got.caching && !got.eager);
+    CHECK_OK(parse("m --enable-caching"));
+    CHECK_STR(got.listen.host, "h");
+    CHECK(got.caching);
+    unsetenv("PAGED_HOST");
+    unsetenv("PAGED_ENABLE_CACHING");
+    unsetenv("PAGED_EAGER");
+}
+
+TEST(only_a_json_list_of_strings_is_several_values) {
+    setenv("PAGED_API_KEY", "[\"a b\", \"c,d\"]", 1);
+    CHECK_OK(parse("m"));
+    CHECK_EQ(got.keys.count, 2);
+    CHECK_STR(got.keys.items[0], "a b");
+    CHECK_STR(got.keys.items[1], "c,d");
+    CHECK_OK(parse("m --api-key e"));
+    CHECK_EQ(got.keys.count, 1);
+    static const char *const single[] = {"a b,c", "[INST]", "[]", "[\"a\", 1]"};
+    for (size_t i = 0; i < sizeof single / sizeof single[0]; i++) {
+        setenv("PAGED_API_KEY", single[i], 1);
+        CHECK_OK(parse("m"));
+        CHECK_EQ(got.keys.count, 1);
+        CHECK_STR(got.keys.items[0], single[i]);
+    }
+    unsetenv("PAGED_API_KEY");
 }
 
 TEST(misuse_is_named) {
@@ -159,6 +201,5 @@ TEST(help_needs_no_operand_and_lists_the_groups) {
     fclose(out);
     CHECK_CONTAINS(text, "Usage: paged try [flags] MODEL\n");
     CHECK_CONTAINS(text, "  --[no-]enable-caching           keep pages (default: on)\n");
-    CHECK_CONTAINS(text,
-                   "Listening:\n  --port N                        where to listen (default: 8000) [$TEST_FLAGS_PORT]");
+    CHECK_CONTAINS(text, "Listening:\n  --port N                        where to listen (default: 8000)\n");
 }
