@@ -51,6 +51,8 @@ pd_status pd_core_init(pd_core *core, pd_stepper *stepper, const pd_engine_confi
         .n_tenants = config->n_tenants,
         .cache = core->cache,
         .records = &core->records,
+        .speculation = config->speculation,
+        .doubling_rows = stepper->doubling_rows,
     });
     return core->records.records && core->scheduler ? PD_OK : pd_fail_no_memory(err);
 }
@@ -76,24 +78,35 @@ pd_status pd_core_move_pages(pd_core *core, pd_error *err) {
     return pd_kv_tiers_start(core->cache.tiers, err);
 }
 
+/* Masks are made while the device runs their step's forward pass. */
+static pd_status sample_if_due(pd_core *core, pd_error *err) {
+    if (!core->is_unsampled) return PD_OK;
+    if (pd_scheduler_needs_masks(core->scheduler)) {
+        if (pd_scheduler_steps_in_flight(core->scheduler) > 1) return PD_OK;
+        pd_scheduler_fill_masks(core->scheduler, core->stepper->ops->masks(core->stepper));
+    }
+    core->is_unsampled = false;
+    return core->stepper->ops->sample(core->stepper, &core->step, err);
+}
+
 /* Pages move before the plan, so that it finds the restored ones and cannot evict those that the last step published,
  * and after it, for the restores that it has asked for. */
 pd_status pd_core_launch(pd_core *core, bool may_step, bool *launched, pd_error *err) {
     *launched = false;
+    PD_TRY(sample_if_due(core, err));
     PD_TRY(pd_core_move_pages(core, err));
-
-    pd_step step;
     if (may_step && pd_scheduler_steps_in_flight(core->scheduler) < PD_MAX_STEPS_IN_FLIGHT &&
-        pd_scheduler_plan(core->scheduler, &step)) {
-        *launched = true;
-        PD_TRY(core->stepper->ops->forward(core->stepper, &step, err));
-        PD_TRY(core->stepper->ops->sample(core->stepper, &step, err));
+        pd_scheduler_plan(core->scheduler, &core->step)) {
+        *launched = core->is_unsampled = true;
+        PD_TRY(core->stepper->ops->forward(core->stepper, &core->step, err));
+        PD_TRY(sample_if_due(core, err));
     }
     return core->cache.tiers ? pd_kv_tiers_start(core->cache.tiers, err) : PD_OK;
 }
 
 pd_status pd_core_collect(pd_core *core, pd_error *err) {
     const pd_seq_result *results;
+    PD_TRY(sample_if_due(core, err));
     PD_TRY(core->stepper->ops->collect(core->stepper, &results, err));
     pd_scheduler_commit(core->scheduler, results);
     return PD_OK;

@@ -12,7 +12,9 @@ typedef struct {
     pd_kv_cache cache;
     pd_record_ring records;
     pd_scheduler *scheduler;
-    uint64_t n_moves; /* between tiers, that have ended */
+    pd_step step;      /* the latest */
+    bool is_unsampled; /* it has been forwarded, and its masks wait for the step before it */
+    uint64_t n_moves;  /* between tiers, that have ended */
 } pd_core;
 
 /* Borrows the stepper and the store, which may be NULL. Call pd_core_free even if this fails. */
@@ -24,7 +26,8 @@ void pd_core_free(pd_core *core);
 bool pd_core_can_report(const pd_core *core, uint64_t n_read);
 /* Notes the moves between tiers that have ended, and starts more. Never waits. */
 pd_status pd_core_move_pages(pd_core *core, pd_error *err);
-/* Queues one more step if it may and there is one, and moves pages between tiers. Never waits. */
+/* Queues what is left of the latest step, and one more if it may and there is one. Moves pages between tiers. Never
+ * waits. */
 pd_status pd_core_launch(pd_core *core, bool may_step, bool *launched, pd_error *err);
 /* Waits for the oldest step and commits it. */
 pd_status pd_core_collect(pd_core *core, pd_error *err);

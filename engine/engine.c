@@ -141,9 +141,9 @@ static bool deliver(pd_engine *engine, const pd_record *record, pd_engine_event 
 static bool fail_next_request(pd_engine *engine, pd_engine_event *event) {
     while (engine->n_failed_entries < engine->ledger.n_entries) {
         const pd_job *job = engine->ledger.entries[engine->n_failed_entries++].job;
-        if (!job || !deliver(engine, &(pd_record){.id = job->id, .kind = PD_EVENT_ERROR}, event)) continue;
-        event->error = engine->failure;
-        return true;
+        if (job &&
+            deliver(engine, &(pd_record){.id = job->id, .kind = PD_EVENT_ERROR, .error = engine->failure}, event))
+            return true;
     }
     return false;
 }

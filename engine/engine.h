@@ -6,6 +6,7 @@
 #define PD_ENGINE_ENGINE_H
 
 #include "engine/request.h"
+#include "engine/speculation_config.h"
 #include "engine/stats.h"
 
 typedef struct pd_engine pd_engine;
@@ -23,6 +24,8 @@ typedef struct {
     uint64_t host_tier_bytes; /* 0 for no host tier */
     const char *disk_dir;     /* NULL for no disk tier */
     uint64_t disk_tier_bytes; /* the folder's size cap */
+
+    pd_speculation_config speculation;
 } pd_engine_config;
 
 pd_engine_config pd_engine_default_config(void);

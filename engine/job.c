@@ -9,11 +9,6 @@
 
 _Static_assert((int)PD_KV_MAX_GROUPS == (int)PD_MAX_KV_GROUPS, "a table has a group for each of a step's");
 
-struct pd_ending {
-    int32_t token;
-    pd_finish_reason reason;
-};
-
 pd_kv_shape pd_kv_shape_of(const pd_kv_layout *layout) {
     pd_kv_shape shape = {.page_tokens = layout->page_tokens, .n_groups = layout->n_groups};
     memcpy(shape.windows, layout->windows, sizeof shape.windows);
@@ -81,7 +76,7 @@ static int compare_tokens(const void *a, const void *b) {
     return (first > second) - (first < second);
 }
 
-static const struct pd_ending *find_ending(const pd_job *job, int32_t token) {
+static const pd_ending *find_ending(const pd_job *job, int32_t token) {
     return bsearch(&token, job->endings, job->n_endings, sizeof *job->endings, compare_tokens);
 }
 
@@ -90,7 +85,7 @@ static void add_ending(pd_job *job, int32_t token, pd_finish_reason reason) {
     if (find_ending(job, token)) return;
     uint32_t at = job->n_endings++;
     for (; at > 0 && job->endings[at - 1].token > token; at--) job->endings[at] = job->endings[at - 1];
-    job->endings[at] = (struct pd_ending){token, reason};
+    job->endings[at] = (pd_ending){token, reason};
 }
 
 static pd_status copy_rules(pd_job *job, const pd_request *request, const pd_stepper *stepper, pd_error *err) {
@@ -119,9 +114,9 @@ static pd_status copy_rules(pd_job *job, const pd_request *request, const pd_ste
     return PD_OK;
 }
 
-pd_finish_reason pd_job_finish_reason(const pd_job *job, int32_t token, uint32_t n_output) {
-    const struct pd_ending *ending = find_ending(job, token);
-    return ending ? ending->reason : n_output == job->max_tokens ? PD_FINISH_LENGTH : PD_FINISH_NONE;
+pd_finish_reason pd_job_ending_reason(const pd_job *job, int32_t token) {
+    const pd_ending *ending = find_ending(job, token);
+    return ending ? ending->reason : PD_FINISH_NONE;
 }
 
 pd_sampling pd_seq_sampling(const pd_seq *seq) {
@@ -147,6 +142,9 @@ static pd_status make_seqs(pd_job *job, const pd_request *request, const pd_kv_l
         job->seqs[i] = (pd_seq){.job = job, .choice = i};
         if (!pd_kv_table_init(&job->seqs[i].table, &shape, job->n_prompt + job->max_tokens, &root))
             return pd_fail_no_memory(err);
+        if (!request->constraint) continue;
+        job->seqs[i].constraint = request->constraint->ops->copy(request->constraint);
+        if (!job->seqs[i].constraint) return pd_fail_no_memory(err);
     }
     PD_ASSERT(job->n_choices > 0);
     job->prompt = memcpy(job->seqs[0].table.tokens, request->prompt, job->n_prompt * sizeof *job->prompt);
@@ -177,7 +175,10 @@ pd_status pd_job_new(const pd_request *request, const pd_stepper *stepper, pd_jo
 }
 
 void pd_job_free(pd_job *job) {
-    for (uint32_t i = 0; i < job->n_choices; i++) pd_kv_table_free(&job->seqs[i].table);
+    for (pd_seq *seq = job->seqs; seq < job->seqs + job->n_choices; seq++) {
+        pd_kv_table_free(&seq->table);
+        if (seq->constraint) seq->constraint->ops->free(seq->constraint);
+    }
     free(job->biases);
     free(job->endings);
     free(job);

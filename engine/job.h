@@ -24,7 +24,8 @@ typedef enum {
  *
  *   n_committed <= n_scheduled <= known (the input and every scheduled sample)
  *
- * The table holds the tokens whose values have come back; the last known one may still be on the device. */
+ * The table holds the tokens whose values have come back; the last known one may still be on the device. The guesses of
+ * a draft count only once they have been accepted. */
 typedef struct {
     pd_link link; /* in its tenant's queue, or among the running */
     pd_job *job;
@@ -45,6 +46,12 @@ typedef struct {
     pd_link age_link;    /* among its tenant's waiting, by arrival */
     pd_link prompt_link; /* among its tenant's unfinished prompts, while a step is planned */
     pd_kv_key awaited;
+    pd_constraint *constraint; /* NULL, or at the end of the table's tokens */
+    bool constraint_failed;
+    struct {
+        float coverage; /* the share of its recent tokens that a drafter had a guess for */
+        float accuracy; /* the share of those guesses that were right */
+    } guessed;
 } pd_seq;
 
 typedef struct {
@@ -66,6 +73,11 @@ typedef struct {
     bool dropped; /* the owner's last word: the job is freed once its sequences are over */
 } pd_job_orders;
 
+typedef struct {
+    int32_t token;
+    pd_finish_reason reason;
+} pd_ending;
+
 struct pd_job {
     /* Fixed. */
     pd_request_id id;
@@ -79,7 +91,7 @@ struct pd_job {
     pd_logit_bias *biases;             /* the request's, and then the early ones */
     const pd_logit_bias *early_biases; /* before min_tokens: also bans the ending tokens */
     uint32_t n_early_biases;
-    struct pd_ending *endings;
+    pd_ending *endings;
     uint32_t n_endings;
 
     /* The scheduler's. */
@@ -106,8 +118,8 @@ pd_status pd_job_check(const pd_request *request, const pd_stepper *stepper, pd_
 pd_status pd_job_new(const pd_request *request, const pd_stepper *stepper, pd_job **out, pd_error *err);
 void pd_job_free(pd_job *job);
 
-/* Why a choice ends, if this is the n-th token of its output. */
-pd_finish_reason pd_job_finish_reason(const pd_job *job, int32_t token, uint32_t n_output);
+/* PD_FINISH_NONE unless the token ends a choice. */
+pd_finish_reason pd_job_ending_reason(const pd_job *job, int32_t token);
 /* For the next token that the sequence samples. */
 pd_sampling pd_seq_sampling(const pd_seq *seq);
 

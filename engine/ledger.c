@@ -4,8 +4,6 @@
 
 #include <stdlib.h>
 
-static const pd_error not_finite = {PD_INTERNAL, "the model's output was not finite, or every token was banned"};
-
 bool pd_ledger_init(pd_ledger *ledger, const pd_engine_config *config, uint32_t max_seqs) {
     *ledger = (pd_ledger){
         .limit = {config->max_queued_requests, config->max_queued_tokens},
@@ -120,7 +118,7 @@ pd_ledger_entry *pd_ledger_translate(pd_ledger *ledger, const pd_record *record,
         .index = record->index,
         .logprobs = record->has_logprobs ? &record->result : NULL,
         .reason = record->reason,
-        .error = record->kind == PD_EVENT_ERROR ? &not_finite : NULL,
+        .error = record->error,
     };
     return entry;
 }

@@ -1,14 +1,16 @@
 #include "engine/scheduler_state.h"
 
 #include "base/math.h"
+#include "engine/masks.h"
+#include "engine/speculate.h"
 
 typedef struct {
     pd_flight *flight;
     uint32_t n_tokens, n_rows; /* so far */
     uint32_t budget;
-} draft;
+} sketch;
 
-static bool is_full(const pd_scheduler *s, const draft *d) {
+static bool is_full(const pd_scheduler *s, const sketch *d) {
     return d->n_tokens >= d->budget || d->n_rows >= s->limits.max_logit_rows;
 }
 
@@ -37,13 +39,15 @@ static void describe(const pd_scheduler *s, const pd_share *share, pd_step_seq *
     out->n_target_top = job->n_prompt_top;
     out->samples = share->samples;
     out->sampling = pd_seq_sampling(seq);
+    out->masked = share->samples && seq->constraint;
+    out->n_drafts = 0;
     bool needs_history = share->samples && !seq->decoding && pd_sampling_is_penalised(&job->sampling);
     out->history = needs_history ? seq->table.tokens : NULL;
     out->n_history = needs_history ? seq->table.n_tokens : 0;
     out->n_history_prompt = needs_history ? job->n_prompt : 0;
 }
 
-static void add(pd_scheduler *s, draft *d, pd_seq *seq, uint32_t n_tokens) {
+static void add(pd_scheduler *s, sketch *d, pd_seq *seq, uint32_t n_tokens) {
     pd_job *job = seq->job;
     if (!job->started) report_start(s, seq);
     uint32_t start = seq->n_scheduled, end = start + n_tokens, scored_end = PD_MIN(end, job->n_to_score);
@@ -67,11 +71,12 @@ static void add(pd_scheduler *s, draft *d, pd_seq *seq, uint32_t n_tokens) {
     seq->last_step = s->n_planned + 1;
     seq->last_start = start;
     pd_tenant_of(&s->queue, seq)->served_tokens += n_tokens;
+    d->flight->has_masks |= share->samples && seq->constraint;
     d->n_tokens += n_tokens;
     d->n_rows += share->n_scored + share->samples;
 }
 
-static void add_chunk(pd_scheduler *s, draft *d, pd_seq *seq) {
+static void add_chunk(pd_scheduler *s, sketch *d, pd_seq *seq) {
     const pd_job *job = seq->job;
     uint32_t n_tokens = PD_MIN(pd_seq_known(seq) - seq->n_scheduled, d->budget - d->n_tokens);
     if (job->n_scored < job->n_to_score)
@@ -99,7 +104,7 @@ static uint32_t reserve_for_running(pd_scheduler *s) {
     return n_missing;
 }
 
-static void add_decodes(pd_scheduler *s, draft *d) {
+static void add_decodes(pd_scheduler *s, sketch *d) {
     for (pd_seq *seq = pd_seq_of(s->running.first); seq; seq = pd_seq_of(seq->link.next)) {
         if (!pd_seq_is_runnable(seq) || !has_room_for_a_token(seq)) continue;
         if (!seq->decoding)
@@ -109,7 +114,7 @@ static void add_decodes(pd_scheduler *s, draft *d) {
     }
 }
 
-static void add_prompts(pd_scheduler *s, draft *d, bool may_admit) {
+static void add_prompts(pd_scheduler *s, sketch *d, bool may_admit) {
     const pd_seq *blocked = NULL;
     pd_room needed = {0};
     for (pd_seq *seq; !is_full(s, d) && (seq = pd_queue_next(&s->queue, may_admit && !blocked));) {
@@ -133,7 +138,7 @@ static void fill(pd_scheduler *s, pd_flight *flight) {
         pd_preempt_for_running(s, n_missing);
         if (s->n_departures != n_departures) reserve_for_running(s);
     }
-    draft d = {.flight = flight, .budget = s->limits.max_tokens};
+    sketch d = {.flight = flight, .budget = s->limits.max_tokens};
     pd_queue_begin_round(&s->queue);
     add_decodes(s, &d);
     /* However many streams decode, prompts keep part of the budget. */
@@ -144,14 +149,17 @@ static void fill(pd_scheduler *s, pd_flight *flight) {
 
 bool pd_scheduler_plan(pd_scheduler *s, pd_step *step) {
     PD_ASSERT(pd_scheduler_steps_in_flight(s) < PD_MAX_STEPS_IN_FLIGHT);
+    if (s->speculator && pd_scheduler_steps_in_flight(s) && pd_speculation_awaits(s, pd_latest_flight(s))) return false;
     pd_flight *flight = &s->flights[s->n_planned % PD_MAX_STEPS_IN_FLIGHT];
     flight->n_shares = s->n_copies = 0;
+    flight->has_masks = false;
     uint64_t n_departures;
     do {
         n_departures = s->n_departures;
         fill(s, flight);
     } while (!flight->n_shares && s->n_departures != n_departures);
     if (!flight->n_shares) return false;
+    if (s->speculator) pd_speculation_add_drafts(s, flight);
 
     for (const pd_share *share = flight->shares; share < flight->shares + flight->n_shares; share++) {
         pd_job *job = share->seq->job;
@@ -160,4 +168,19 @@ bool pd_scheduler_plan(pd_scheduler *s, pd_step *step) {
     s->n_planned++;
     *step = (pd_step){s->step_seqs, flight->n_shares, s->copies, s->n_copies};
     return true;
+}
+
+/* ---------------------------------------------------------------- its masks */
+
+bool pd_scheduler_needs_masks(const pd_scheduler *s) { return pd_latest_flight(s)->has_masks; }
+
+void pd_scheduler_fill_masks(pd_scheduler *s, uint32_t *masks) {
+    PD_ASSERT(pd_scheduler_steps_in_flight(s) == 1);
+    const pd_flight *flight = pd_latest_flight(s);
+    uint32_t n_words = pd_mask_words(s->limits.vocab_size);
+    for (const pd_share *share = flight->shares; share < flight->shares + flight->n_shares; share++) {
+        if (!share->samples || !share->seq->constraint) continue;
+        pd_seq_fill_masks(share->seq, share->n_drafts, masks, n_words);
+        masks += (1 + (size_t)share->n_drafts) * n_words;
+    }
 }

@@ -10,7 +10,8 @@ typedef struct {
     pd_event_kind kind;
     pd_finish_reason reason;
     uint32_t choice;
-    uint32_t index; /* for PD_EVENT_STARTED, the cached tokens */
+    uint32_t index;        /* for PD_EVENT_STARTED, the cached tokens */
+    const pd_error *error; /* static */
     bool has_logprobs;
     pd_sample_result result; /* only the token, without logprobs */
 } pd_record;

@@ -1,5 +1,7 @@
 #include "engine/scheduler_state.h"
 
+#include "engine/speculate.h"
+
 #include <stdlib.h>
 
 pd_scheduler *pd_scheduler_new(const pd_scheduler_config *config) {
@@ -21,6 +23,10 @@ pd_scheduler *pd_scheduler_new(const pd_scheduler_config *config) {
         s->flights[i].shares = calloc(max_seqs, sizeof(pd_share));
         allocated = s->flights[i].shares;
     }
+    if (allocated && config->speculation.n_tokens) {
+        s->speculator = pd_speculator_new(&config->speculation, config->limits.max_seqs, config->doubling_rows);
+        allocated = s->speculator;
+    }
     if (!allocated) {
         pd_scheduler_free(s);
         return NULL;
@@ -33,6 +39,7 @@ void pd_scheduler_free(pd_scheduler *s) {
     if (!s) return;
     for (pd_link *link; (link = pd_list_pop(&s->jobs));) pd_job_free(PD_OWNER(link, pd_job, link));
     for (size_t i = 0; i < PD_MAX_STEPS_IN_FLIGHT; i++) free(s->flights[i].shares);
+    pd_speculator_free(s->speculator);
     pd_queue_free(&s->queue);
     free(s->copies);
     free(s->step_seqs);
@@ -47,6 +54,7 @@ pd_record *pd_report(pd_scheduler *s, const pd_seq *seq, pd_event_kind kind) {
     record->reason = PD_FINISH_NONE;
     record->choice = seq->choice;
     record->index = 0;
+    record->error = NULL;
     record->has_logprobs = false;
     record->result.token = 0;
     return record;

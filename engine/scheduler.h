@@ -5,6 +5,7 @@
 
 #include "engine/job.h"
 #include "engine/record.h"
+#include "engine/speculation_config.h"
 #include "engine/stats.h"
 
 typedef struct pd_scheduler pd_scheduler;
@@ -15,6 +16,8 @@ typedef struct {
     uint32_t n_tenants;
     pd_kv_cache cache;       /* its pool and tiers are borrowed */
     pd_record_ring *records; /* borrowed */
+    pd_speculation_config speculation;
+    uint32_t doubling_rows; /* the stepper's */
 } pd_scheduler_config;
 
 /* NULL without memory. */
@@ -26,8 +29,12 @@ void pd_scheduler_free(pd_scheduler *s);
 void pd_scheduler_apply(pd_scheduler *s, pd_job *job, const pd_job_orders *orders);
 
 /* Returns false if there is nothing to compute until a commit, an order or a move between tiers. The step is valid
- * until the next call on the scheduler. Fewer than PD_MAX_STEPS_IN_FLIGHT steps are uncommitted. */
+ * until the next plan, or its commit. Fewer than PD_MAX_STEPS_IN_FLIGHT steps are uncommitted. */
 bool pd_scheduler_plan(pd_scheduler *s, pd_step *step);
+/* Whether the step last planned has masks. They depend on the tokens of all the steps before it. */
+bool pd_scheduler_needs_masks(const pd_scheduler *s);
+/* For the only uncommitted step, as the step table lays them out. */
+void pd_scheduler_fill_masks(pd_scheduler *s, uint32_t *masks);
 /* For the oldest uncommitted step. */
 void pd_scheduler_commit(pd_scheduler *s, const pd_seq_result *results);
 uint32_t pd_scheduler_steps_in_flight(const pd_scheduler *s);

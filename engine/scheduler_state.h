@@ -4,7 +4,8 @@
  *   plan.c       filling a step
  *   admit.c      giving a waiting sequence a slot and pages, by fork or from the prefix cache
  *   preempt.c    choosing who loses them
- *   commit.c     taking in a step's results */
+ *   commit.c     taking in a step's results
+ *   speculate.c  adding drafts to a step */
 #ifndef PD_ENGINE_SCHEDULER_STATE_H
 #define PD_ENGINE_SCHEDULER_STATE_H
 
@@ -17,18 +18,23 @@ typedef struct {
     uint32_t start, n_tokens;
     uint32_t first_scored, n_scored; /* prompt rows */
     bool samples;
+    uint32_t n_drafts; /* guesses, which follow its tokens */
 } pd_share;
 
 typedef struct {
     pd_share *shares;
     uint32_t n_shares;
+    bool has_masks;
 } pd_flight;
+
+typedef struct pd_speculator pd_speculator;
 
 struct pd_scheduler {
     pd_step_limits limits;
     uint32_t decode_step_tokens;
     pd_kv_cache cache;
     pd_record_ring *records;
+    pd_speculator *speculator; /* NULL without speculation */
 
     pd_list jobs;
     uint64_t n_arrivals;
@@ -51,6 +57,10 @@ struct pd_scheduler {
 };
 
 static inline pd_seq *pd_seq_of(const pd_link *link) { return link ? PD_OWNER(link, pd_seq, link) : NULL; }
+
+static inline const pd_flight *pd_latest_flight(const pd_scheduler *s) {
+    return &s->flights[(s->n_planned - 1) % PD_MAX_STEPS_IN_FLIGHT];
+}
 
 static inline uint32_t pd_available_pages(const pd_scheduler *s) { return pd_kv_pool_available(s->cache.pool); }
 

@@ -18,6 +18,7 @@ typedef struct {
     uint64_t computed_tokens;   /* all that went through the model, recomputed ones too */
     uint64_t prefix_queries;    /* prompt tokens that were looked up */
     uint64_t prefix_hits;       /* those found, in any tier */
+    uint64_t drafts, draft_tokens, accepted_tokens; /* of speculation */
 
     pd_tier_stats host, disk;
     pd_stepper_stats device;

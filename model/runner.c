@@ -15,6 +15,8 @@ enum {
     N_FLIGHTS = PD_MAX_STEPS_IN_FLIGHT + 1, /* one more, so that results outlast the next submission */
     N_PINNED_HISTORIES = 8,                 /* in a step; any more are written at once, which may stall a GPU */
     MID_SIZE_PROMPT = 512,
+    GPU_DOUBLING_ROWS = 64,
+    CPU_DOUBLING_ROWS = 8,
 };
 
 /* One step, from forward() until the collect() after its own. */
@@ -23,6 +25,7 @@ typedef struct {
     pd_buf copies;       /* of pd_page_copy */
     uint16_t *histories; /* [max_histories + 1][vocabulary], the last for those that do not fit */
     uint32_t *history_slots, n_histories;
+    uint32_t *masks; /* one of host_masks */
     pd_event *begun, *done;
     bool consecutive; /* submitted before the step before it was collected */
 } flight;
@@ -42,6 +45,7 @@ struct pd_runner {
     char *origin;        /* of the device's block */
     uint16_t *histories; /* on the device */
     uint32_t max_histories;
+    uint32_t *masks, *host_masks[PD_MAX_STEPS_IN_FLIGHT];
     pd_graph **graphs; /* by bucket */
     flight flights[N_FLIGHTS];
     uint64_t n_submitted, n_collected;
@@ -53,6 +57,10 @@ struct pd_runner {
 
 static size_t history_bytes(const pd_runner *runner) { return runner->stepper.limits.vocab_size * sizeof(uint16_t); }
 
+static size_t mask_bytes(const pd_runner *runner, uint32_t n_masks) {
+    return (size_t)n_masks * pd_mask_words(runner->stepper.limits.vocab_size) * sizeof(uint32_t);
+}
+
 static uint16_t *history_at(const pd_runner *runner, uint16_t *histories, uint32_t index) {
     return histories + (size_t)index * runner->stepper.limits.vocab_size;
 }
@@ -63,8 +71,8 @@ static void stage_history(const pd_runner *runner, flight *step, const pd_step_s
         uint16_t *entry = &history[seq->history[i]];
         if (i < seq->n_history_prompt)
             *entry |= PD_HISTORY_IN_PROMPT;
-        else if ((*entry & PD_HISTORY_COUNT) < PD_HISTORY_COUNT)
-            ++*entry;
+        else
+            *entry = pd_history_count(*entry);
     }
     if (step->n_histories < runner->max_histories)
         step->history_slots[step->n_histories++] = seq->slot;
@@ -113,7 +121,11 @@ static void run_sample(const pd_runner *runner, const flight *step) {
                        .last_tokens = runner->network->last_tokens,
                        .histories = runner->histories,
                        .n_rows = step->staging.shape.n_results,
-                       .vocab_size = runner->stepper.limits.vocab_size};
+                       .vocab_size = runner->stepper.limits.vocab_size,
+                       .masks = runner->masks,
+                       .has_guesses = step->staging.has_drafts};
+    if (step->staging.n_masks)
+        device->ops->upload(device, runner->masks, step->masks, mask_bytes(runner, step->staging.n_masks));
     if (op.n_rows) device->ops->sample(device, &op);
     if (block.download_bytes)
         device->ops->download(device, host_block(step).results, block.results, block.download_bytes);
@@ -129,6 +141,7 @@ static pd_status forward(pd_stepper *stepper, const pd_step *step, pd_error *err
     if (next->copies.failed) return pd_fail_no_memory(err);
     pd_staging_fill(&next->staging, step, !runner->deferred);
     next->consecutive = runner->n_submitted > runner->n_collected;
+    next->masks = runner->host_masks[runner->n_submitted % PD_MAX_STEPS_IN_FLIGHT];
     next->n_histories = 0;
     for (uint32_t i = 0; i < step->n_seqs; i++)
         if (step->seqs[i].history) stage_history(runner, next, &step->seqs[i]);
@@ -136,7 +149,12 @@ static pd_status forward(pd_stepper *stepper, const pd_step *step, pd_error *err
     return PD_OK;
 }
 
-/* The step's sampling rules went up with its tokens. */
+static uint32_t *masks(pd_stepper *stepper) {
+    const pd_runner *runner = (pd_runner *)stepper;
+    return runner->flights[runner->n_submitted % N_FLIGHTS].masks;
+}
+
+/* The step's other sampling rules went up with its tokens. */
 static pd_status sample(pd_stepper *stepper, const pd_step *step, pd_error *err) {
     (void)step, (void)err;
     pd_runner *runner = (pd_runner *)stepper;
@@ -163,9 +181,7 @@ static pd_status collect(pd_stepper *stepper, const pd_seq_result **results, pd_
     }
     PD_TRY(runner->device->ops->wait(runner->device, oldest->done, err));
     count_time(runner, oldest);
-    const int32_t *faults = host_block(oldest).rows.faults;
-    for (uint32_t i = 0; i < oldest->staging.batch.n_seqs; i++) oldest->staging.results[i].faulted = faults[i] != 0;
-    *results = oldest->staging.results;
+    *results = pd_staging_results(&oldest->staging);
     return PD_OK;
 }
 
@@ -216,6 +232,7 @@ static pd_stepper_stats stats(const pd_stepper *stepper) {
 
 static const pd_stepper_ops ops = {.forward = forward,
                                    .sample = sample,
+                                   .masks = masks,
                                    .collect = collect,
                                    .poll = poll_oldest,
                                    .alloc_host = alloc_host,
@@ -287,6 +304,14 @@ static pd_status init_flight(pd_runner *runner, flight *step, pd_error *err) {
     return device->ops->new_event(device, &step->done, err);
 }
 
+static pd_status allocate_masks(pd_runner *runner, pd_error *err) {
+    pd_device *device = runner->device;
+    size_t bytes = mask_bytes(runner, runner->stepper.limits.max_logit_rows);
+    for (size_t i = 0; i < PD_MAX_STEPS_IN_FLIGHT; i++)
+        PD_TRY(device->ops->alloc_host(device, bytes, (void **)&runner->host_masks[i], err));
+    return device->ops->alloc(device, bytes, (void **)&runner->masks, err);
+}
+
 static pd_status allocate(pd_runner *runner, pd_error *err) {
     pd_device *device = runner->device;
     const pd_step_limits *limits = &runner->stepper.limits;
@@ -299,6 +324,7 @@ static pd_status allocate(pd_runner *runner, pd_error *err) {
     void *histories = NULL;
     PD_TRY(device->ops->alloc(device, limits->max_seqs * history_bytes(runner), &histories, err));
     runner->histories = histories;
+    PD_TRY(allocate_masks(runner, err));
     for (size_t i = 0; i < N_FLIGHTS; i++) PD_TRY(init_flight(runner, &runner->flights[i], err));
     for (size_t i = 0; i < PD_COUNT(runner->transfers); i++)
         PD_TRY(device->ops->new_event(device, &runner->transfers[i].event, err));
@@ -310,7 +336,7 @@ pd_status pd_runner_new(pd_network *network, const pd_step_limits *limits, pd_ru
     if (!runner) return pd_fail_no_memory(err);
     bool deferred = !network->device->ops->begin_graph;
     *runner = (pd_runner){
-        .stepper = {.ops = &ops, .limits = *limits},
+        .stepper = {.ops = &ops, .limits = *limits, .doubling_rows = deferred ? CPU_DOUBLING_ROWS : GPU_DOUBLING_ROWS},
         .network = network,
         .device = network->device,
         .deferred = deferred,

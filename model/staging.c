@@ -29,7 +29,7 @@ pd_block pd_block_at(char *origin, pd_block_shape shape, uint32_t n_groups) {
     char *next = origin - array_bytes(shape.n_results, sizeof *block.results);
     block.results = take(&next, shape.n_results, sizeof *block.results);
     block.rows.faults = take(&next, shape.n_rows, sizeof(int32_t));
-    /* There is a flag per sequence, and no more sequences than rows. */
+    /* There is a flag per sequence and guess, and no more of those than rows. */
     block.download_bytes = (size_t)(next - (char *)block.results);
     block.rows.tokens = take(&next, shape.n_rows, sizeof(int32_t));
     block.rows.positions = take(&next, shape.n_rows, sizeof(int32_t));
@@ -65,17 +65,19 @@ pd_status pd_staging_init(pd_staging *staging, pd_device *device, const pd_step_
         .page_tokens = layout->page_tokens,
         .n_groups = layout->n_groups,
         .results = calloc(limits->max_seqs, sizeof *staging->results),
+        .places = calloc(limits->max_seqs, sizeof *staging->places),
         .order = calloc(limits->max_seqs, sizeof *staging->order),
         .attn_seqs = calloc(limits->max_seqs, sizeof *staging->attn_seqs),
         .page_tables = calloc(limits->max_seqs * max_pages, sizeof *staging->page_tables),
     };
-    if (!staging->results || !staging->order || !staging->attn_seqs || !staging->page_tables)
+    if (!staging->results || !staging->places || !staging->order || !staging->attn_seqs || !staging->page_tables)
         return pd_fail_no_memory(err);
     return pd_block_allocate(device, true, limits, layout->n_groups, &staging->origin, err);
 }
 
 void pd_staging_free(pd_staging *staging) {
     free(staging->results);
+    free(staging->places);
     free(staging->order);
     free(staging->attn_seqs);
     free(staging->page_tables);
@@ -84,14 +86,21 @@ void pd_staging_free(pd_staging *staging) {
 static void measure(pd_staging *staging, const pd_step *step, bool pad) {
     const pd_step_limits *limits = &staging->limits;
     pd_block_shape shape = {0};
+    uint32_t n_faults = 0;
     staging->only_decodes = true;
+    staging->n_masks = 0;
     PD_ASSERT(step->n_seqs <= limits->max_seqs);
     for (const pd_step_seq *seq = step->seqs; seq < step->seqs + step->n_seqs; seq++) {
         PD_ASSERT(seq->n_tokens > 0 && seq->n_computed + seq->n_tokens <= limits->max_seq_tokens);
-        PD_ASSERT(seq->n_targets + seq->samples <= seq->n_tokens && seq->slot < limits->max_seqs);
+        PD_ASSERT(seq->n_targets + pd_step_seq_samples(seq) <= seq->n_tokens && seq->slot < limits->max_seqs);
+        PD_ASSERT(seq->n_drafts <= (seq->samples ? PD_MAX_DRAFT_TOKENS : 0));
         PD_ASSERT(!seq->samples || seq->sampling.n_biases <= PD_MAX_BIASES_PER_ROW);
+        staging->places[seq - step->seqs] =
+            (pd_seq_place){.first_mask = staging->n_masks, .first_fault = n_faults, .n_drafts = seq->n_drafts};
+        staging->n_masks += seq->masked ? pd_step_seq_samples(seq) : 0;
+        n_faults += 1 + seq->n_drafts;
         shape.n_rows += seq->n_tokens;
-        shape.n_results += seq->n_targets + seq->samples;
+        shape.n_results += seq->n_targets + pd_step_seq_samples(seq);
         shape.n_biases += seq->samples ? seq->sampling.n_biases : 0;
         staging->only_decodes &= seq->n_tokens == 1 && seq->samples;
     }
@@ -99,6 +108,7 @@ static void measure(pd_staging *staging, const pd_step *step, bool pad) {
     shape.n_logit_rows = shape.n_results;
     if (pad && staging->only_decodes) shape.n_rows = shape.n_logit_rows = pd_attn_decode_bucket(step->n_seqs);
     staging->shape = shape;
+    staging->has_drafts = n_faults > step->n_seqs;
 }
 
 static int compare_order(const void *left, const void *right) {
@@ -124,13 +134,14 @@ static pd_attn_seq add_tables(const pd_staging *staging, cursor *at, const pd_st
     return attn_seq;
 }
 
-static void add_rows(const pd_staging *staging, cursor *at, const pd_step_seq *seq, uint32_t owner) {
+static void add_rows(const pd_staging *staging, cursor *at, const pd_step_seq *seq, uint32_t first_fault) {
     const pd_rows *rows = &at->block.rows;
+    uint32_t last_known = seq->n_tokens - seq->n_drafts - 1;
     for (uint32_t i = 0; i < seq->n_tokens; i++) {
         uint32_t row = at->n_rows++, position = seq->n_computed + i;
         rows->tokens[row] = seq->tokens ? seq->tokens[i] : -1 - (int32_t)seq->slot;
         rows->positions[row] = (int32_t)position;
-        rows->owners[row] = (int32_t)owner;
+        rows->owners[row] = (int32_t)(first_fault + i - PD_MIN(i, last_known));
         for (uint32_t group = 0; group < staging->n_groups; group++)
             rows->pages[group][row] = seq->pages[group][position / staging->page_tokens];
     }
@@ -144,11 +155,13 @@ static void add_padding(const pd_staging *staging, cursor *at) {
     }
 }
 
-static pd_sample_row sampled_row(cursor *at, const pd_step_seq *seq) {
+/* What all the rows that a sequence samples from have in common. */
+static pd_sample_row sampling_rules(cursor *at, const pd_step_seq *seq) {
     const pd_sampling *sampling = &seq->sampling;
     uint32_t first_bias = at->n_biases;
     for (uint32_t i = 0; i < sampling->n_biases; i++) at->block.biases[at->n_biases++] = sampling->biases[i];
     return (pd_sample_row){
+        .masked = seq->masked,
         .first_bias = first_bias,
         .n_biases = sampling->n_biases,
         .penalised = pd_sampling_is_penalised(sampling),
@@ -159,21 +172,36 @@ static pd_sample_row sampled_row(cursor *at, const pd_step_seq *seq) {
         .min_p = sampling->min_p,
         .top_k = sampling->top_k,
         .top_p = sampling->top_p,
-        .noise_seed = pd_random_at(sampling->seed, seq->n_computed + seq->n_tokens),
         .target = -1,
         .n_top = sampling->n_top,
         .slot = seq->slot,
     };
 }
 
-/* After the sequence's rows. */
-static void add_logit_rows(cursor *at, const pd_step_seq *seq) {
-    pd_sample_row scored = {.repetition_penalty = 1, .top_p = 1, .n_top = seq->n_target_top, .slot = seq->slot};
-    uint32_t count = seq->n_targets + seq->samples;
-    for (uint32_t i = 0; i < count; i++, at->n_results++) {
-        at->block.rows.logit_rows[at->n_results] = (int32_t)(at->n_rows - count + i);
-        if (i < seq->n_targets) scored.target = seq->targets[i];
-        at->block.sample_rows[at->n_results] = i < seq->n_targets ? scored : sampled_row(at, seq);
+/* These follow the sequence's rows. `n_after` of those come after the one that gets logits. */
+static void add_logit_row(cursor *at, pd_sample_row row, uint32_t n_after) {
+    at->block.rows.logit_rows[at->n_results] = (int32_t)(at->n_rows - 1 - n_after);
+    at->block.sample_rows[at->n_results++] = row;
+}
+
+static void add_scored_rows(cursor *at, const pd_step_seq *seq) {
+    pd_sample_row row = {.repetition_penalty = 1, .top_p = 1, .n_top = seq->n_target_top, .slot = seq->slot};
+    for (uint32_t i = 0; i < seq->n_targets; i++) {
+        row.target = seq->targets[i];
+        add_logit_row(at, row, seq->n_targets - 1 - i + pd_step_seq_samples(seq));
+    }
+}
+
+static void add_sampled_rows(cursor *at, const pd_step_seq *seq, uint32_t first_mask) {
+    pd_sample_row row = sampling_rules(at, seq);
+    for (uint32_t i = 0; i <= seq->n_drafts; i++) {
+        uint32_t n_after = seq->n_drafts - i, next = seq->n_tokens - n_after;
+        row.mask = first_mask + i;
+        row.noise_seed = pd_random_at(seq->sampling.seed, seq->n_computed + next);
+        row.has_guess = n_after;
+        row.guess = n_after ? seq->tokens[next] : 0;
+        row.n_guesses_before = i;
+        add_logit_row(at, row, n_after);
     }
 }
 
@@ -190,9 +218,27 @@ void pd_staging_fill(pd_staging *staging, const pd_step *step, bool pad) {
         const pd_step_seq *seq = &step->seqs[index];
         staging->results[index].rows = at.block.results + at.n_results;
         staging->attn_seqs[i] = add_tables(staging, &at, seq);
-        add_rows(staging, &at, seq, index);
-        add_logit_rows(&at, seq);
+        pd_seq_place *place = &staging->places[index];
+        add_rows(staging, &at, seq, place->first_fault);
+        add_scored_rows(&at, seq);
+        place->first_sample = at.n_results;
+        if (seq->samples) add_sampled_rows(&at, seq, place->first_mask);
     }
     add_padding(staging, &at);
     staging->batch = (pd_attn_batch){staging->attn_seqs, step->n_seqs, staging->shape.n_rows};
+}
+
+const pd_seq_result *pd_staging_results(pd_staging *staging) {
+    pd_block block = pd_block_at(staging->origin, staging->shape, staging->n_groups);
+    for (uint32_t i = 0; i < staging->batch.n_seqs; i++) {
+        const pd_seq_place *place = &staging->places[i];
+        const int32_t *faults = block.rows.faults + place->first_fault;
+        pd_seq_result *result = &staging->results[i];
+        result->n_accepted = 0;
+        result->faulted = faults[0];
+        for (uint32_t row = place->first_sample;
+             result->n_accepted < place->n_drafts && block.results[row].token == block.sample_rows[row].guess; row++)
+            result->faulted |= faults[++result->n_accepted] != 0;
+    }
+    return staging->results;
 }

@@ -38,15 +38,25 @@ typedef struct {
 } pd_seq_order;
 
 typedef struct {
+    uint32_t first_mask;
+    uint32_t first_fault;  /* the flag of its tokens, after which each guess has its own */
+    uint32_t first_sample; /* among the results */
+    uint32_t n_drafts;
+} pd_seq_place;
+
+typedef struct {
     pd_step_limits limits;
     uint32_t page_tokens, n_groups;
     char *origin; /* in host memory */
 
     pd_block_shape shape;
     bool only_decodes; /* every sequence has one token, and samples */
+    bool has_drafts;
+    uint32_t n_masks;
     pd_attn_batch batch;
-    pd_seq_result *results; /* in the step's order; their `faulted` is not set here */
+    pd_seq_result *results; /* in the step's order */
 
+    pd_seq_place *places; /* in the step's order */
     pd_seq_order *order;
     pd_attn_seq *attn_seqs;
     int32_t *page_tables;
@@ -59,8 +69,9 @@ uint32_t pd_max_step_rows(const pd_step_limits *limits);
 pd_status pd_staging_init(pd_staging *staging, pd_device *device, const pd_step_limits *limits,
                           const pd_kv_layout *layout, pd_error *err);
 void pd_staging_free(pd_staging *staging);
-/* Keeps no pointer into the step. With `pad`, a step of only decodes is padded to its bucket. A sequence's fault flag
- * is at its index in the step. */
+/* Keeps no pointer into the step. With `pad`, a step of only decodes is padded to its bucket. */
 void pd_staging_fill(pd_staging *staging, const pd_step *step, bool pad);
+/* Once the block has been downloaded. */
+const pd_seq_result *pd_staging_results(pd_staging *staging);
 
 #endif

@@ -4,7 +4,7 @@
 
 #include "attention/attention.h"
 
-enum { PD_MAX_BIASES_PER_ROW = 1280, PD_MAX_DRAFT_TOKENS = 15 };
+enum { PD_MAX_BIASES_PER_ROW = 1280 };
 
 /* Layers are dealt into groups of one size, so any page can serve any group. A sequence has a page table per group. */
 typedef struct {
@@ -39,7 +39,7 @@ static inline bool pd_sampling_is_penalised(const pd_sampling *sampling) {
     return sampling->repetition_penalty != 1 || sampling->frequency_penalty != 0 || sampling->presence_penalty != 0;
 }
 
-/* Its last n_targets + samples tokens get logits and, in that order, a result each. */
+/* Its last n_targets + samples + n_drafts tokens get logits and, in that order, a result each. */
 typedef struct {
     uint32_t slot;         /* the sequence's own until it ends or is preempted */
     uint32_t n_computed;   /* tokens already in the pool, or put there by a queued step */
@@ -52,11 +52,17 @@ typedef struct {
     int32_t n_target_top; /* alternatives to report beside each target */
     bool samples;         /* from its last row */
     pd_sampling sampling;
+    bool masked; /* each row that it samples from has a mask */
+    /* So many of its tokens, the last, are guesses, and it also samples from the row before each. A guess is accepted
+     * if that row gave it, and all before it were accepted. The slot keeps no trace of the others. */
+    uint32_t n_drafts;
 
     /* For a penalised sequence, the first time that it samples in this slot: all its tokens, the prompt's first. */
     const int32_t *history;
     uint32_t n_history, n_history_prompt;
 } pd_step_seq;
+
+static inline uint32_t pd_step_seq_samples(const pd_step_seq *seq) { return seq->samples + seq->n_drafts; }
 
 typedef struct {
     int32_t from, to;
@@ -70,7 +76,8 @@ typedef struct {
 } pd_step;
 
 typedef struct {
-    const pd_sample_result *rows; /* n_targets + samples of them */
+    const pd_sample_result *rows; /* n_targets + samples + n_accepted of them */
+    uint32_t n_accepted;          /* guesses */
     bool faulted;                 /* a key or value was not finite: fail the request and publish none of these pages */
 } pd_seq_result;
 
@@ -87,13 +94,17 @@ typedef struct pd_stepper pd_stepper;
 /* Any failure is fatal. One thread makes all calls. */
 typedef struct {
     /* Both return early and keep no pointer into the step. Each forward is followed by its sample, with the same
-     * step. At most PD_MAX_STEPS_IN_FLIGHT steps are submitted and not yet collected. */
+     * step, before the next forward; the step before it may be collected between them. At most PD_MAX_STEPS_IN_FLIGHT
+     * steps are forwarded and not yet collected. */
     pd_status (*forward)(pd_stepper *stepper, const pd_step *step, pd_error *err);
     pd_status (*sample)(pd_stepper *stepper, const pd_step *step, pd_error *err);
     /* Waits for the oldest step. Gives a result per sequence, in the step's order, valid until the next call. */
     pd_status (*collect)(pd_stepper *stepper, const pd_seq_result **results, pd_error *err);
     /* False while the oldest step runs on a device, and collect would only wait. Never waits. */
     pd_status (*poll)(pd_stepper *stepper, bool *ready, pd_error *err);
+    /* Where the caller writes a step's masks between its forward and its sample, in the order of its sequences and
+     * their rows. Each is pd_mask_words(vocab_size) long. */
+    uint32_t *(*masks)(pd_stepper *stepper);
 
     /* For start-up: memory for the host's side of transfers. It lasts as long as the stepper. */
     pd_status (*alloc_host)(pd_stepper *stepper, size_t bytes, void **out, pd_error *err);
@@ -112,6 +123,7 @@ struct pd_stepper {
     const pd_stepper_ops *ops;
     pd_kv_layout layout;
     pd_step_limits limits;
+    uint32_t doubling_rows; /* about how many more rows double the time of a step that has one */
 };
 
 #endif

@@ -46,22 +46,43 @@ static void report_logprobs(const workspace *w, const float *logits, float large
     for (uint32_t i = 0; i < n_top; i++) result->top_logprobs[i] = result->top_logprobs[i] - largest - log_sum;
 }
 
+static void apply_mask(const workspace *w, const uint32_t *mask) {
+    for (uint32_t first = 0; first < w->n_tokens; first += 32) {
+        uint32_t word = mask[first / 32], count = word == UINT32_MAX ? 0 : PD_MIN(32, w->n_tokens - first);
+        for (uint32_t i = 0; i < count; i++)
+            w->adjusted[first + i] = word >> i & 1 ? w->adjusted[first + i] : -INFINITY;
+    }
+}
+
+static float penalise(float logit, uint16_t seen, const pd_sample_row *row) {
+    float y = logit > 0 ? logit / row->repetition_penalty : logit * row->repetition_penalty;
+    int count = seen & PD_HISTORY_COUNT;
+    if (count) y = y - row->frequency_penalty * (float)count - row->presence_penalty;
+    return fminf(y, FLT_MAX);
+}
+
+static void apply_penalties(const workspace *w, const pd_sample_op *op, const pd_sample_row *row) {
+    const uint16_t *history = pd_row_history(op, row);
+    const pd_sample_row *guessed = row - row->n_guesses_before;
+    float *x = w->adjusted, guessed_logits[PD_MAX_DRAFT_TOKENS];
+    for (uint32_t i = 0; i < row->n_guesses_before; i++) {
+        uint16_t seen = pd_history_with_guesses(op, (uint32_t)(row - op->rows), guessed[i].guess);
+        guessed_logits[i] = penalise(x[guessed[i].guess], seen, row);
+    }
+    for (uint32_t token = 0; token < w->n_tokens; token++)
+        if (history[token]) x[token] = penalise(x[token], history[token], row);
+    for (uint32_t i = 0; i < row->n_guesses_before; i++) x[guessed[i].guess] = guessed_logits[i];
+}
+
 /* Results stop at FLT_MAX, so that an extreme rule still leaves a winner. */
 static void adjust(const workspace *w, const pd_sample_op *op, const pd_sample_row *row, const float *logits) {
     float *x = memcpy(w->adjusted, logits, w->n_tokens * sizeof *logits);
+    if (row->masked) apply_mask(w, pd_row_mask(op, row));
     for (uint32_t i = 0; i < row->n_biases; i++) {
         const pd_logit_bias *b = &op->biases[row->first_bias + i];
         x[b->token] = fminf(x[b->token] + b->bias, FLT_MAX);
     }
-    if (!row->penalised) return;
-    const uint16_t *history = op->histories + (size_t)row->slot * w->n_tokens;
-    for (uint32_t token = 0; token < w->n_tokens; token++) {
-        if (!history[token]) continue;
-        float y = x[token] > 0 ? x[token] / row->repetition_penalty : x[token] * row->repetition_penalty;
-        int count = history[token] & PD_HISTORY_COUNT;
-        if (count) y = y - row->frequency_penalty * (float)count - row->presence_penalty;
-        x[token] = fminf(y, FLT_MAX);
-    }
+    if (row->penalised) apply_penalties(w, op, row);
 }
 
 /* Orders as the floats do, with both zeros alike. */
@@ -125,7 +146,7 @@ static int32_t draw(const workspace *w, const pd_sample_row *row, const float *l
 
 static int32_t choose(const workspace *w, const pd_sample_op *op, const pd_sample_row *row, const float *logits,
                       float largest) {
-    if (row->n_biases || row->penalised) {
+    if (row->masked || row->n_biases || row->penalised) {
         adjust(w, op, row, logits);
         logits = w->adjusted;
         largest = w->kernels->largest(logits, w->n_tokens);
@@ -135,13 +156,6 @@ static int32_t choose(const workspace *w, const pd_sample_op *op, const pd_sampl
     int32_t token = 0;
     while (logits[token] != largest) token++;
     return token;
-}
-
-static void record(const pd_sample_op *op, const pd_sample_row *row, int32_t token) {
-    op->last_tokens[row->slot] = PD_MAX(token, 0);
-    if (token < 0 || !row->penalised) return;
-    uint16_t *entry = &op->histories[(size_t)row->slot * op->vocab_size + (uint32_t)token];
-    *entry += (*entry & PD_HISTORY_COUNT) < PD_HISTORY_COUNT;
 }
 
 static void sample_row(void *context, uint32_t index, uint32_t thread) {
@@ -158,10 +172,11 @@ static void sample_row(void *context, uint32_t index, uint32_t thread) {
     *result = (pd_sample_result){.token = -1};
     if (isfinite(largest)) result->token = row->target >= 0 ? row->target : choose(&w, op, row, logits, largest);
     if (result->token >= 0 && row->n_top >= 0) report_logprobs(&w, logits, largest, (uint32_t)row->n_top, result);
-    if (row->target < 0) record(op, row, result->token);
+    if (row->target < 0 && !pd_row_verifies(row)) pd_record_token(op, row, result->token);
 }
 
 void pd_cpu_sample(pd_device *device, const pd_sample_op *op) {
     sample_job job = {pd_cpu_of(device), op};
     pd_cpu_run(device, op->n_rows, (uint64_t)op->n_rows * op->vocab_size * OPERATIONS_PER_TOKEN, sample_row, &job);
+    for (uint32_t row = 0; op->has_guesses && row < op->n_rows; row++) pd_record_draft(op, row);
 }

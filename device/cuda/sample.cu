@@ -109,20 +109,37 @@ __device__ float penalise(float logit, uint32_t seen, const pd_sample_row &row) 
     return count ? logit - row.frequency_penalty * count - row.presence_penalty : logit;
 }
 
+/* A thread takes each of the guesses before the row, whose tokens have a history of their own. */
+__device__ void apply_penalties(const pd_sample_op &op, const pd_sample_row &row, float *adjusted) {
+    const int32_t guess = threadIdx.x < row.n_guesses_before ? op.rows[blockIdx.x - 1 - threadIdx.x].guess : -1;
+    const float guessed =
+        guess < 0 ? 0 : penalise(adjusted[guess], pd_history_with_guesses(&op, blockIdx.x, guess), row);
+    __syncthreads();
+    const uint16_t *history = pd_row_history(&op, &row);
+#pragma unroll 8
+    for (uint32_t token = threadIdx.x; token < op.vocab_size; token += THREADS)
+        if (uint32_t seen = __ldcg(history + token)) adjusted[token] = penalise(adjusted[token], seen, row);
+    __syncthreads();
+    if (guess >= 0) adjusted[guess] = guessed;
+    __syncthreads();
+}
+
 __device__ Logits adjust(Logits raw, const pd_sample_op &op, const pd_sample_row &row, float *adjusted) {
-    raw.each([&](int32_t token, float logit) { adjusted[token] = logit; });
+    if (row.masked) {
+        const uint32_t *mask = pd_row_mask(&op, &row);
+        raw.each([&](int32_t token, float logit) {
+            adjusted[token] = __ldg(mask + token / 32) >> token % 32 & 1 ? logit : -INFINITY;
+        });
+    } else {
+        raw.each([&](int32_t token, float logit) { adjusted[token] = logit; });
+    }
     __syncthreads();
     for (uint32_t i = threadIdx.x; i < row.n_biases; i += THREADS) {
         pd_logit_bias entry = op.biases[row.first_bias + i];
         adjusted[entry.token] += entry.bias;
     }
     __syncthreads();
-    const uint16_t *history = op.histories + (size_t)row.slot * raw.size;
-    if (row.penalised)
-#pragma unroll 8
-        for (uint32_t token = threadIdx.x; token < raw.size; token += THREADS)
-            if (uint32_t seen = __ldcg(history + token)) adjusted[token] = penalise(adjusted[token], seen, row);
-    __syncthreads();
+    if (row.penalised) apply_penalties(op, row, adjusted);
     return {adjusted, raw.size};
 }
 
@@ -205,13 +222,6 @@ __device__ int32_t choose(Logits logits, Best best, const pd_sample_row &row) {
     return candidates.draw(row.noise_seed);
 }
 
-__device__ void record(const pd_sample_op &op, const pd_sample_row &row, int32_t token) {
-    op.last_tokens[row.slot] = max(token, 0);
-    if (!row.penalised || token < 0) return;
-    uint16_t &seen = op.histories[(size_t)row.slot * op.vocab_size + token];
-    if ((seen & PD_HISTORY_COUNT) != PD_HISTORY_COUNT) seen++;
-}
-
 __global__ void __launch_bounds__(THREADS) sample(const __grid_constant__ pd_sample_op op, float *adjusted_logits) {
     let_successor_start();
     wait_for_predecessor();
@@ -224,14 +234,20 @@ __global__ void __launch_bounds__(THREADS) sample(const __grid_constant__ pd_sam
 
     int32_t token = sound ? row.target : -1;
     if (sound && row.target < 0) {
-        const bool adjusts = row.n_biases || row.penalised;
+        const bool adjusts = row.masked || row.n_biases || row.penalised;
         const Logits logits = adjusts ? adjust(raw, op, row, adjusted_logits + (size_t)blockIdx.x * raw.size) : raw;
         token = choose(logits, adjusts ? logits.largest() : best, row);
     }
     if (threadIdx.x != 0) return;
     result.token = token;
     result.logprob = scores && token >= 0 ? raw.values[token] - log_total : 0;
-    if (row.target < 0) record(op, row, token);
+    if (row.target < 0 && !pd_row_verifies(&row)) pd_record_token(&op, &row, token);
+}
+
+__global__ void record_drafts(const __grid_constant__ pd_sample_op op) {
+    let_successor_start();
+    wait_for_predecessor();
+    for (uint32_t row = threadIdx.x; row < op.n_rows; row += blockDim.x) pd_record_draft(&op, row);
 }
 
 } // namespace
@@ -239,4 +255,5 @@ __global__ void __launch_bounds__(THREADS) sample(const __grid_constant__ pd_sam
 void pd_cuda_sample(pd_device *device, const pd_sample_op *op) {
     pd_cuda *cuda = pd_cuda_of(device);
     launch(cuda, sample, {op->n_rows, THREADS}, *op, cuda->adjusted_logits);
+    if (op->has_guesses) launch(cuda, record_drafts, {1, 4 * WARP}, *op);
 }

@@ -13,6 +13,7 @@ typedef struct {
     uint32_t n_rows, vocab;
     float *logits;
     uint16_t *histories;
+    uint32_t *masks;
     pd_sample_row rows[MAX_ROWS];
     pd_logit_bias biases[MAX_BIASES * 4];
     uint32_t n_biases;
@@ -34,6 +35,7 @@ static batch *new_batch(uint32_t n_rows, uint32_t vocab, float deviation, pd_dty
     for (size_t i = 0; i < count; i++) b->logits[i] += deviation * 2 * (pd_rng_unit(&rig_rng) - pd_rng_unit(&rig_rng));
     rig_round(b->logits, count, type);
     b->histories = check_alloc(count, sizeof *b->histories);
+    b->masks = check_alloc((size_t)n_rows * pd_mask_words(vocab), sizeof *b->masks);
     for (uint32_t i = 0; i < n_rows; i++)
         b->rows[i] = (pd_sample_row){.repetition_penalty = 1,
                                      .top_p = 1,
@@ -60,14 +62,15 @@ static void put_batch(batch *b) {
     size_t count = (size_t)b->n_rows * b->vocab;
     int32_t last_tokens[MAX_ROWS];
     for (size_t i = 0; i < MAX_ROWS; i++) last_tokens[i] = UNTOUCHED;
-    b->op = (pd_sample_op){rig_alloc(sizeof b->results),
-                           rig_put(b->logits, count * sizeof *b->logits),
-                           rig_put(b->rows, sizeof b->rows),
-                           rig_put(b->biases, sizeof b->biases),
-                           rig_put(last_tokens, sizeof last_tokens),
-                           rig_put(b->histories, count * sizeof *b->histories),
-                           b->n_rows,
-                           b->vocab};
+    b->op = (pd_sample_op){.results = rig_alloc(sizeof b->results),
+                           .logits = rig_put(b->logits, count * sizeof *b->logits),
+                           .rows = rig_put(b->rows, sizeof b->rows),
+                           .biases = rig_put(b->biases, sizeof b->biases),
+                           .last_tokens = rig_put(last_tokens, sizeof last_tokens),
+                           .histories = rig_put(b->histories, count * sizeof *b->histories),
+                           .n_rows = b->n_rows,
+                           .vocab_size = b->vocab,
+                           .masks = rig_put(b->masks, sizeof *b->masks * b->n_rows * pd_mask_words(b->vocab))};
 }
 
 static void run(batch *b) {

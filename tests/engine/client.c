@@ -21,6 +21,11 @@ void client_init(client *c, uint32_t text, uint32_t n_prompt, uint32_t max_token
     };
 }
 
+void client_constrain(client *c, uint64_t seed) {
+    c->constraint = toy_constraint_of(seed);
+    c->request.constraint = &c->constraint.base;
+}
+
 static bool one_in(pd_rng *rng, uint32_t n) { return pd_rng_below(rng, n) == 0; }
 
 static void randomise_rules(client *c, pd_rng *rng) {
@@ -40,6 +45,7 @@ static void randomise_rules(client *c, pd_rng *rng) {
     r->sampling.presence_penalty = one_in(rng, 4) ? 1 : 0;
     r->sampling.n_top = one_in(rng, 4) ? -1 : 0;
     r->sampling.seed = pd_rng_next(rng);
+    if (one_in(rng, 3)) client_constrain(c, pd_rng_next(rng));
 }
 
 void client_init_random(client *c, pd_rng *rng, const client *earlier, uint32_t n_earlier, uint32_t max_tokens,
@@ -73,7 +79,16 @@ static uint64_t state_at(const pd_kv_layout *layout, const uint64_t *states, int
     return toy_state(context, token, position);
 }
 
-static pd_sample_result predict_token(const client *c, uint32_t index, uint64_t state, uint64_t history) {
+static uint32_t mask_at(const client *c, uint64_t place) {
+    const pd_request *r = &c->request;
+    if (!r->constraint) return UINT32_MAX;
+    uint32_t endings = (uint32_t)(r->n_eos_tokens && !r->ignore_eos) << c->eos | (uint32_t)(r->n_stop_tokens > 0)
+                                                                                     << c->stop;
+    return toy_output_state(place) == PD_OUTPUT_INCOMPLETE ? toy_mask(place) & ~endings : toy_mask(place) | endings;
+}
+
+static pd_sample_result predict_token(const client *c, uint32_t index, uint64_t state, uint64_t history,
+                                      uint64_t place) {
     const pd_request *r = &c->request;
     pd_logit_bias biases[3] = {c->bias};
     pd_sampling sampling = r->sampling;
@@ -84,13 +99,13 @@ static pd_sample_result predict_token(const client *c, uint32_t index, uint64_t 
         if (r->n_eos_tokens && !r->ignore_eos) biases[sampling.n_biases++] = (pd_logit_bias){c->eos, -INFINITY};
         if (r->n_stop_tokens) biases[sampling.n_biases++] = (pd_logit_bias){c->stop, -INFINITY};
     }
-    return toy_sample(state, &sampling, history);
+    return toy_sample(state, &sampling, history, mask_at(c, place));
 }
 
 static void predict_choice(client *c, uint32_t index, const pd_kv_layout *layout) {
     const pd_request *r = &c->request;
     client_choice *choice = &c->choices[index];
-    uint64_t states[CLIENT_MAX_TOKENS], history = 0;
+    uint64_t states[CLIENT_MAX_TOKENS], history = 0, place = c->constraint.places[0];
     if (index) memcpy(choice->tokens, r->prompt, r->n_prompt * sizeof(int32_t));
     for (uint32_t at = 0; choice->reason == PD_FINISH_NONE; at++) {
         states[at] = state_at(layout, states, choice->tokens[at], at);
@@ -100,10 +115,12 @@ static void predict_choice(client *c, uint32_t index, const pd_kv_layout *layout
             continue;
         }
         if (r->max_tokens) {
-            pd_sample_result next = predict_token(c, index, states[at], history);
+            pd_sample_result next = predict_token(c, index, states[at], history, place);
             choice->tokens[at + 1] = next.token;
             choice->logprobs[at + 1] = next.logprob;
             choice->n_output++;
+            place = toy_next_place(place, next.token);
+            if (r->constraint && toy_output_state(place) == PD_OUTPUT_FINISHED) choice->reason = PD_FINISH_CONSTRAINT;
             if (r->n_stop_tokens && next.token == c->stop) choice->reason = PD_FINISH_STOP_TOKEN;
             if (r->n_eos_tokens && !r->ignore_eos && next.token == c->eos) choice->reason = PD_FINISH_EOS;
         }

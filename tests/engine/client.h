@@ -4,7 +4,7 @@
 #define PD_TESTS_ENGINE_CLIENT_H
 
 #include "engine/request.h"
-#include "tests/engine/toy_model.h"
+#include "tests/engine/toy_constraint.h"
 
 enum { CLIENT_MAX_TOKENS = 160, CLIENT_MAX_CHOICES = 4 };
 
@@ -21,6 +21,7 @@ typedef struct {
     pd_request request;
     int32_t eos, stop;
     pd_logit_bias bias;
+    toy_constraint constraint;
     client_choice choices[CLIENT_MAX_CHOICES];
     bool must_fail, may_lack_memory;
 
@@ -34,6 +35,7 @@ void client_init(client *c, uint32_t text, uint32_t n_prompt, uint32_t max_token
 /* Any request of at most `max_tokens` in all, often sharing a prefix with one of the earlier ones. */
 void client_init_random(client *c, pd_rng *rng, const client *earlier, uint32_t n_earlier, uint32_t max_tokens,
                         uint32_t n_tenants);
+void client_constrain(client *c, uint64_t seed);
 void client_predict(client *c, const pd_kv_layout *layout);
 
 /* Checks an event of the client that is its `user`. */

@@ -14,6 +14,8 @@ typedef struct {
     pd_step_seq *seqs;
     pd_page_copy *copies;
     uint32_t n_seqs, n_copies, n_tokens;
+    uint32_t *masks; /* of one word each */
+    bool sampled;
     uint8_t *uses; /* by page */
     char *arena;
     size_t arena_used;
@@ -134,28 +136,34 @@ static pd_status check_limits(const fake *f, const pd_step *step, uint32_t *n_to
     for (const pd_step_seq *seq = step->seqs; seq < step->seqs + step->n_seqs; seq++) {
         RULE(seq->slot < limits->max_seqs && seq->n_tokens > 0 && (seq->tokens || seq->n_tokens == 1));
         RULE(seq->n_computed + seq->n_tokens <= limits->max_seq_tokens);
-        RULE(seq->n_targets + seq->samples <= seq->n_tokens);
+        RULE(seq->n_targets + pd_step_seq_samples(seq) <= seq->n_tokens);
+        RULE(seq->samples || (!seq->n_drafts && !seq->masked));
         for (const pd_step_seq *other = step->seqs; other < seq && !f->config.hollow; other++)
             RULE(other->slot != seq->slot);
         *n_tokens += seq->n_tokens;
-        n_rows += seq->n_targets + seq->samples;
+        n_rows += seq->n_targets + pd_step_seq_samples(seq);
     }
     RULE(*n_tokens <= limits->max_tokens && n_rows <= limits->max_logit_rows);
     return PD_OK;
 }
 
+static queued_step *latest_step(fake *f) { return &f->steps[(f->n_submitted - 1) % PD_MAX_STEPS_IN_FLIGHT]; }
+
 static pd_status forward(pd_stepper *stepper, const pd_step *step, pd_error *err) {
     fake *f = (fake *)stepper;
     PD_TRY(count_call(f, err));
     RULE(f->n_submitted - f->n_collected < PD_MAX_STEPS_IN_FLIGHT);
+    RULE(!f->n_submitted || latest_step(f)->sampled);
     f->counts.n_overlapped_steps += f->n_submitted > f->n_collected;
     queued_step *queued = &f->steps[f->n_submitted++ % PD_MAX_STEPS_IN_FLIGHT];
     PD_TRY(check_limits(f, step, &queued->n_tokens, err));
     queued->n_seqs = step->n_seqs;
+    queued->sampled = false;
     if (f->config.hollow) return PD_OK;
 
     queued->n_copies = step->n_copies;
     queued->arena_used = 0;
+    memset(queued->masks, 0, stepper->limits.max_logit_rows * sizeof *queued->masks);
     memset(queued->uses, 0, stepper->layout.n_pages);
     for (uint32_t i = 0; i < step->n_seqs; i++) {
         queued->seqs[i] = step->seqs[i];
@@ -170,9 +178,13 @@ static pd_status forward(pd_stepper *stepper, const pd_step *step, pd_error *err
 }
 
 static pd_status sample(pd_stepper *stepper, const pd_step *step, pd_error *err) {
-    (void)step;
-    return count_call((fake *)stepper, err);
+    fake *f = (fake *)stepper;
+    RULE(!latest_step(f)->sampled && step->n_seqs == latest_step(f)->n_seqs);
+    latest_step(f)->sampled = true;
+    return count_call(f, err);
 }
+
+static uint32_t *masks(pd_stepper *stepper) { return latest_step((fake *)stepper)->masks; }
 
 /* ---------------------------------------------------------------- running */
 
@@ -192,21 +204,28 @@ static pd_status compute_token(const fake *f, const pd_step_seq *seq, int32_t to
     return PD_OK;
 }
 
-static pd_status run_seq(fake *f, const pd_step_seq *seq, pd_sample_result *rows, bool *faulted, pd_error *err) {
+static pd_status run_seq(fake *f, const pd_step_seq *seq, const uint32_t *mask, pd_sample_result *rows,
+                         pd_seq_result *result, pd_error *err) {
     slot_state *slot = &f->slots[seq->slot];
     if (seq->history) slot->history = 0;
     for (uint32_t i = 0; seq->history && i < seq->n_history; i++)
         slot->history += toy_history_term(seq->history[i], i < seq->n_history_prompt);
-    uint32_t first_row = seq->n_tokens - seq->n_targets - seq->samples;
+    uint32_t first_row = seq->n_tokens - seq->n_targets - pd_step_seq_samples(seq);
+    bool rejected = false;
     for (uint32_t i = 0; i < seq->n_tokens; i++) {
         int32_t token = seq->tokens ? seq->tokens[i] : slot->last_token;
         uint64_t state;
         PD_TRY(compute_token(f, seq, token, seq->n_computed + i, &state, err));
-        *faulted |= token == TOY_BAD_KEYS;
+        bool is_guess = i >= seq->n_tokens - seq->n_drafts;
+        rejected |= is_guess && rows[i - first_row - 1].token != token;
+        if (rejected) continue;
+        result->n_accepted += is_guess;
+        result->faulted |= token == TOY_BAD_KEYS;
         if (i < first_row) continue;
         uint32_t row = i - first_row;
         bool scores = row < seq->n_targets;
-        rows[row] = scores ? toy_score(state, seq->targets[row]) : toy_sample(state, &seq->sampling, slot->history);
+        rows[row] = scores ? toy_score(state, seq->targets[row])
+                           : toy_sample(state, &seq->sampling, slot->history, seq->masked ? *mask++ : UINT32_MAX);
         if (token == TOY_BAD_LOGITS) rows[row].token = -1;
         if (scores) continue;
         slot->last_token = PD_MAX(rows[row].token, 0);
@@ -221,7 +240,7 @@ static bool oldest_has_ended(const fake *f) {
 
 static pd_status poll_oldest(pd_stepper *stepper, bool *ready, pd_error *err) {
     fake *f = (fake *)stepper;
-    RULE(f->n_collected < f->n_submitted);
+    RULE(f->n_collected < f->n_submitted && f->steps[f->n_collected % PD_MAX_STEPS_IN_FLIGHT].sampled);
     *ready = oldest_has_ended(f);
     return count_call(f, err);
 }
@@ -231,6 +250,7 @@ static pd_status collect(pd_stepper *stepper, const pd_seq_result **results, pd_
     PD_TRY(count_call(f, err));
     RULE(f->n_collected < f->n_submitted && oldest_has_ended(f));
     const queued_step *step = &f->steps[f->n_collected++ % PD_MAX_STEPS_IN_FLIGHT];
+    RULE(step->sampled);
     f->counts.n_tokens = step->n_tokens;
     f->counts.n_seqs = step->n_seqs;
     *results = f->results;
@@ -239,10 +259,13 @@ static pd_status collect(pd_stepper *stepper, const pd_seq_result **results, pd_
     for (uint32_t i = 0; i < step->n_copies; i++, f->counts.n_copies++)
         memcpy(page_cells(f, step->copies[i].to), page_cells(f, step->copies[i].from), stepper->layout.page_bytes);
     pd_sample_result *rows = f->rows;
+    const uint32_t *mask = step->masks;
     for (uint32_t i = 0; i < step->n_seqs; i++) {
         f->results[i] = (pd_seq_result){.rows = rows};
-        PD_TRY(run_seq(f, &step->seqs[i], rows, &f->results[i].faulted, err));
-        rows += step->seqs[i].n_targets + step->seqs[i].samples;
+        const pd_step_seq *seq = &step->seqs[i];
+        PD_TRY(run_seq(f, seq, mask, rows, &f->results[i], err));
+        rows += seq->n_targets + pd_step_seq_samples(seq);
+        mask += seq->masked ? pd_step_seq_samples(seq) : 0;
     }
     return PD_OK;
 }
@@ -283,7 +306,7 @@ static pd_stepper_stats stats(const pd_stepper *stepper) {
     return (pd_stepper_stats){.plans.hits = ((const fake *)stepper)->n_submitted};
 }
 
-static const pd_stepper_ops ops = {forward,    sample,         collect,           poll_oldest,
+static const pd_stepper_ops ops = {forward,    sample,         collect,           poll_oldest, masks,
                                    alloc_host, start_transfer, count_transferred, stats};
 
 /* ---------------------------------------------------------------- for tests */
@@ -291,7 +314,9 @@ static const pd_stepper_ops ops = {forward,    sample,         collect,         
 pd_stepper *fake_stepper_new(const fake_config *config) {
     fake *f = malloc(sizeof *f);
     PD_ASSERT(f);
-    *f = (fake){.stepper = {&ops, config->layout, config->limits}, .config = *config, .rng.seed = config->seed};
+    *f = (fake){.stepper = {&ops, config->layout, config->limits, config->doubling_rows},
+                .config = *config,
+                .rng.seed = config->seed};
     pd_kv_layout *layout = &f->stepper.layout;
     size_t max_seqs = config->limits.max_seqs;
     layout->page_bytes = layout->page_tokens * sizeof(toy_cell);
@@ -306,6 +331,7 @@ pd_stepper *fake_stepper_new(const fake_config *config) {
     for (size_t i = 0; i < PD_MAX_STEPS_IN_FLIGHT; i++) {
         f->steps[i].seqs = allocate(f, max_seqs, sizeof(pd_step_seq));
         f->steps[i].copies = allocate(f, max_seqs * layout->n_groups, sizeof(pd_page_copy));
+        f->steps[i].masks = allocate(f, config->limits.max_logit_rows, sizeof(uint32_t));
         f->steps[i].uses = allocate(f, layout->n_pages, 1);
         f->steps[i].arena = allocate(f, f->arena_bytes, 1);
     }

@@ -1,6 +1,7 @@
 /* Everything at once on a tiny pool. A seed picks the geometry, the requests and the order of all that can race.
  * PD_SIM_SEEDS=FIRST:COUNT runs other seeds. */
 #include "base/math.h"
+#include "tests/engine/seer.h"
 #include "tests/engine/sim.h"
 #include "tests/support/check.h"
 
@@ -13,6 +14,7 @@ enum { N_CLIENTS = 48, DEFAULT_SEEDS = 1500 };
 
 typedef struct {
     uint64_t hits, preemptions, copies, overlapped_steps, from_host, from_store, damaged, faults;
+    uint64_t accepted, rejected, finished_constraints;
 } coverage;
 
 static char seed_note[64];
@@ -46,6 +48,10 @@ static sim_config random_config(pd_rng *rng) {
     if (config.engine.prefix_caching && between(rng, 0, 1)) config.host_pages = between(rng, 1, 150);
     if (config.engine.prefix_caching && between(rng, 0, 1)) config.store_pages = between(rng, 1, 300);
     config.staging_pages = between(rng, 2, 8);
+    config.device.doubling_rows = between(rng, 1, 200);
+    if (between(rng, 0, 1))
+        config.engine.speculation =
+            (pd_speculation_config){.n_tokens = between(rng, 1, PD_MAX_DRAFT_TOKENS), .max_seqs = between(rng, 1, 12)};
     return config;
 }
 
@@ -97,11 +103,17 @@ static void check_at_rest(const sim *s) {
 static void simulate(uint64_t seed, client *clients, coverage *seen) {
     pd_rng rng = {.seed = seed};
     sim_config config = random_config(&rng);
+    seer drafter = seer_of(clients, N_CLIENTS, between(&rng, 0, 40), pd_rng_next(&rng));
+    config.engine.speculation.drafter = &drafter.base;
+    memset(clients, 0, N_CLIENTS * sizeof *clients);
     sim *s = sim_new(&config);
     uint32_t max_tokens = pd_engine_fitting_tokens(&s->stepper->layout, &s->stepper->limits);
     run_clients(s, &rng, clients, max_tokens);
     check_at_rest(s);
-    for (client *c = clients; c < clients + N_CLIENTS; c++) seen->faults += c->must_fail;
+    for (client *c = clients; c < clients + N_CLIENTS; c++) {
+        seen->faults += c->must_fail;
+        seen->finished_constraints += c->choices[0].reason == PD_FINISH_CONSTRAINT;
+    }
 
     uint32_t n_prompt = between(&rng, 1, max_tokens);
     uint64_t n_preemptions = sim_stats(s).preemptions;
@@ -115,6 +127,8 @@ static void simulate(uint64_t seed, client *clients, coverage *seen) {
     CHECK_EQ(stats.preemptions, n_preemptions);
     seen->hits += stats.prefix_hits;
     seen->preemptions += stats.preemptions;
+    seen->accepted += stats.accepted_tokens;
+    seen->rejected += stats.draft_tokens - stats.accepted_tokens;
     seen->from_host += stats.host.restored_pages;
     seen->from_store += stats.disk.restored_pages;
     seen->damaged += stats.disk.failed_pages;
@@ -140,4 +154,5 @@ TEST(every_answer_is_right_and_every_page_comes_back) {
     check_context("coverage");
     CHECK(seen.hits > count && seen.preemptions > count && seen.copies > count && seen.overlapped_steps > count);
     CHECK(seen.from_host > count && seen.from_store > count && seen.damaged > count && seen.faults > count);
+    CHECK(seen.accepted > 10 * count && seen.rejected > 10 * count && seen.finished_constraints > count);
 }

@@ -29,12 +29,13 @@ static inline pd_sample_result toy_score(uint64_t state, int32_t token) {
     return (pd_sample_result){.token = token, .logprob = -pd_random_unit(pd_random_at(state, (uint64_t)token))};
 }
 
-static inline pd_sample_result toy_sample(uint64_t state, const pd_sampling *sampling, uint64_t history) {
+static inline pd_sample_result toy_sample(uint64_t state, const pd_sampling *sampling, uint64_t history,
+                                          uint32_t mask) {
     uint64_t draw = pd_random_at(state, sampling->temperature > 0 ? sampling->seed : 0);
     if (pd_sampling_is_penalised(sampling)) draw = pd_random_at(draw, history);
     for (uint32_t i = 0; i < TOY_SAMPLED; i++) {
         int32_t token = (int32_t)((draw % TOY_SAMPLED + i) % TOY_SAMPLED);
-        bool banned = false;
+        bool banned = !pd_mask_has(&mask, (uint32_t)token);
         for (uint32_t b = 0; b < sampling->n_biases; b++)
             banned |= sampling->biases[b].token == token && sampling->biases[b].bias < -1e30F;
         if (!banned) return toy_score(state, token);

@@ -49,7 +49,8 @@ static fixture *start(bool with_graphs) {
     fixture *f = check_alloc(1, sizeof *f);
     pd_network *network = &f->network;
     network->config = small_config();
-    CHECK_OK(pd_device_open(&(pd_device_config){PD_DEVICE_CPU, PD_F32, 1}, &network->device, &check_error));
+    CHECK_OK(pd_device_open(&(pd_device_config){.kind = PD_DEVICE_CPU, .dtype = PD_F32, .n_threads = 1},
+                            &network->device, &check_error));
     pd_kv_memory_plan(&network->kv, &network->config, PD_F32, PAGE_TOKENS, CONTEXT);
     CHECK_EQ(network->kv.layout.n_groups, N_GROUPS);
     pd_attn_config attention = {.kv = network->kv.format,

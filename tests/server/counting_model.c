@@ -33,17 +33,26 @@ static pd_sample_result result_for(int32_t token) {
     return result;
 }
 
+static uint32_t *masks(pd_stepper *stepper) { return ((counting_model *)stepper)->masks; }
+
+static int32_t next_token(int32_t last, uint32_t mask) {
+    for (int32_t i = 1; i <= COUNTING_VOCAB_SIZE; i++)
+        if (pd_mask_has(&mask, (uint32_t)(last + i) % COUNTING_VOCAB_SIZE)) return (last + i) % COUNTING_VOCAB_SIZE;
+    return -1;
+}
+
 static pd_status sample(pd_stepper *stepper, const pd_step *step, pd_error *err) {
     counting_model *model = (counting_model *)stepper;
     counting_results *results = &model->results[model->n_submitted++ % (PD_MAX_STEPS_IN_FLIGHT + 1)];
     pd_sample_result *row = results->rows;
+    const uint32_t *mask = model->masks;
     for (uint32_t i = 0; i < step->n_seqs; i++) {
         const pd_step_seq *seq = &step->seqs[i];
         results->seqs[i].rows = row;
         for (uint32_t j = 0; j < seq->n_targets; j++) *row++ = result_for(seq->targets[j]);
         if (!seq->samples) continue;
         int32_t *last = &model->last_tokens[seq->slot];
-        *last = ((seq->tokens ? seq->tokens[seq->n_tokens - 1] : *last) + 1) % COUNTING_VOCAB_SIZE;
+        *last = next_token(seq->tokens ? seq->tokens[seq->n_tokens - 1] : *last, seq->masked ? *mask++ : UINT32_MAX);
         *row++ = result_for(*last);
     }
     return count_call(model, err);
@@ -61,13 +70,13 @@ static pd_stepper_stats no_stats(const pd_stepper *stepper) {
 }
 
 pd_status counting_model_load(void *context, pd_generator_config *out, pd_error *err) {
-    static const pd_stepper_ops ops = {forward, sample, collect, .stats = no_stats};
+    static const pd_stepper_ops ops = {forward, sample, collect, .masks = masks, .stats = no_stats};
     static const char *const names[] = {"counting"};
     counting_model *model = context;
     model->stepper = (pd_stepper){
-        &ops,
-        {.page_tokens = PAGE_TOKENS, .n_pages = N_PAGES, .n_groups = 1, .page_bytes = 64},
-        {COUNTING_MAX_SEQS, COUNTING_MAX_ROWS, COUNTING_MAX_ROWS, MAX_SEQ_TOKENS, COUNTING_VOCAB_SIZE},
+        .ops = &ops,
+        .layout = {.page_tokens = PAGE_TOKENS, .n_pages = N_PAGES, .n_groups = 1, .page_bytes = 64},
+        .limits = {COUNTING_MAX_SEQS, COUNTING_MAX_ROWS, COUNTING_MAX_ROWS, MAX_SEQ_TOKENS, COUNTING_VOCAB_SIZE},
     };
     pd_engine_config config = pd_engine_default_config();
     PD_TRY(pd_tokenizer_load(COUNTING_MODEL_FOLDER, &model->tokenizer, err));

@@ -1,5 +1,6 @@
-/* A model whose next token is always the last one plus one, with the tokenizer and chat template in counting_model/.
- * That vocabulary is in such an order that a chat gets reasoning, a character in two tokens, a tool call and an end. */
+/* A model whose next token is the first after the last one that its mask allows, with the tokenizer and chat template
+ * in counting_model/. That vocabulary is in such an order that a chat gets reasoning, a character in two tokens, a tool
+ * call and an end. */
 #ifndef PD_TESTS_SERVER_COUNTING_MODEL_H
 #define PD_TESTS_SERVER_COUNTING_MODEL_H
 
@@ -21,6 +22,7 @@ typedef struct {
     uint64_t failing_call; /* of the step table, counted from 1, that fails with PD_DEVICE; 0 for none */
     uint64_t n_calls, n_submitted, n_collected;
     int32_t last_tokens[COUNTING_MAX_SEQS];
+    uint32_t masks[COUNTING_MAX_ROWS]; /* of one word each */
     counting_results results[PD_MAX_STEPS_IN_FLIGHT + 1];
     pd_tokenizer *tokenizer;
     pd_chat_template *chat_template;
