@@ -5,20 +5,12 @@
 #include "attention/cuda/kernels.h"
 #include "device/cuda/vector.cuh"
 
-#include <cuda_fp8.h>
-
 constexpr uint32_t WARP_LINES = 16;
 constexpr float LOG2_E = 1.4426950409F;
 
 __device__ inline float fast_exp2(float x) {
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;
-}
-
-/* The two FP8 values in the low 16 bits, as two halves. */
-__device__ inline uint32_t widen_fp8(uint32_t pair) {
-    __half2_raw halves = __nv_cvt_fp8x2_to_halfraw2((__nv_fp8x2_storage_t)pair, __NV_E4M3);
-    return halves.x | (uint32_t)halves.y << 16;
 }
 
 /* Where a line's head starts in `q` and `out`. */

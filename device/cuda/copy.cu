@@ -34,14 +34,52 @@ template <typename T> __global__ void convert_weights(pd_weight_range range, con
     });
 }
 
+/* Through the stored type, so that a seed gives the weights that it gives on the CPU. */
+__device__ float dummy_value(uint64_t seed, pd_dtype type, uint64_t i, uint32_t n_inputs) {
+    const float weight = pd_dummy_weight(seed, i, n_inputs);
+    return type == PD_F32 ? weight : type == PD_F16 ? (float)__half(weight) : (float)__nv_bfloat16(weight);
+}
+
 template <typename T> __global__ void make_dummy_weights(pd_weight_range range, uint64_t seed) {
     for_each_index(range.count, [&](uint64_t i) {
-        float weight = pd_dummy_weight(seed, range.first + i, range.n_inputs);
-        /* Through the stored type, so that a seed gives the weights that it gives on the CPU. */
-        if (range.stored_type != PD_F32)
-            weight = range.stored_type == PD_F16 ? (float)__half(weight) : (float)__nv_bfloat16(weight);
-        ((T *)range.part)[range.first + i] = T(weight);
+        ((T *)range.part)[range.first + i] = T(dummy_value(seed, range.stored_type, range.first + i, range.n_inputs));
     });
+}
+
+/* A block takes the weights of one scale, which are a row, or `height` rows of a width that divides THREADS. */
+__global__ void round_weights(const __grid_constant__ pd_weight_patch patch, const void *stored, uint64_t seed,
+                              uint32_t height, uint32_t width) {
+    const uint32_t top = blockIdx.x * height, bottom = min(top + height, patch.n_rows);
+    const uint32_t left = blockIdx.y * width, right = min(left + width, patch.n_inputs);
+    const uint32_t across = height == 1 ? THREADS : width;
+    auto each_weight = [&](auto visit) {
+        for (uint32_t row = top + threadIdx.x / across; row < bottom; row += THREADS / across)
+            for (uint32_t input = left + threadIdx.x % across; input < right; input += across) {
+                const size_t at = (size_t)(patch.first_row + row) * patch.part.n_inputs + patch.first_input + input;
+                visit(at, stored ? stored_value(stored, patch.stored_type, (size_t)row * patch.n_inputs + input)
+                                 : dummy_value(seed, patch.stored_type, at, patch.part.n_inputs));
+            }
+    };
+    float largest = 0;
+    each_weight([&](size_t, float weight) { largest = fmaxf(largest, fabsf(weight)); });
+    const float scale = pd_fp8_scale(block_max(largest));
+    each_weight(
+        [&](size_t at, float weight) { ((__nv_fp8_e4m3 *)patch.part.weights)[at] = __nv_fp8_e4m3(weight / scale); });
+    if (const uint32_t row = top + (threadIdx.x << patch.part.scale_shift); row < bottom)
+        *pd_matrix_scale(&patch.part, patch.first_row + row, patch.first_input + left) = scale;
+}
+
+/* A block takes a row. */
+template <typename T> __global__ void widen_weights(T *to, const __grid_constant__ pd_matrix matrix) {
+    wait_for_predecessor();
+    const size_t first = (size_t)blockIdx.x * matrix.n_inputs;
+    for (uint32_t at = threadIdx.x * VECTOR; at < matrix.n_inputs; at += THREADS * VECTOR) {
+        const uint2 bits = *(const uint2 *)((const char *)matrix.weights + first + at);
+        const float scale = *pd_matrix_scale(&matrix, blockIdx.x, at);
+        Floats<VECTOR> weights = widen_fp8(bits);
+        for (float &weight : weights.at) weight *= scale;
+        store(to + first + at, weights);
+    }
 }
 
 } // namespace
@@ -67,4 +105,21 @@ cudaError_t pd_cuda_make_dummy_weights(cudaStream_t stream, const pd_weight_rang
         make_dummy_weights<decltype(type)><<<blocks_for(range->count), THREADS, 0, stream>>>(*range, seed);
     });
     return cudaGetLastError();
+}
+
+cudaError_t pd_cuda_round_weights(cudaStream_t stream, const pd_weight_patch *patch, const void *stored,
+                                  uint64_t seed) {
+    const bool blocks = patch->scaling == PD_FP8_PER_BLOCK;
+    const uint32_t height = blocks ? PD_FP8_BLOCK : 1, width = blocks ? (uint32_t)PD_FP8_BLOCK : patch->n_inputs;
+    const dim3 grid(PD_DIV_UP(patch->n_rows, height), PD_DIV_UP(patch->n_inputs, width));
+    round_weights<<<grid, THREADS, 0, stream>>>(*patch, stored, seed, height, width);
+    return cudaGetLastError();
+}
+
+void pd_cuda_widen_weights(pd_cuda *cuda, const pd_matrix *matrix) {
+    with_type(cuda->base.activation_type, [&](auto type) {
+        using T = decltype(type);
+        launch(cuda, widen_weights<T>, {matrix->n_stacked, THREADS}, (T *)cuda->widened, *matrix);
+    });
+    cuda->may_overlap = false; /* products read their weights early */
 }

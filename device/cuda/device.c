@@ -3,6 +3,7 @@
 #include "device/cuda/blas.h"
 #include "device/cuda/kernels.h"
 #include "device/cuda/linear.h"
+#include "device/cuda/weight_queue.h"
 #include "device/cuda/weights.h"
 #include "device/module.h"
 
@@ -33,7 +34,10 @@ static void memory(pd_device *device, uint64_t *free_bytes, uint64_t *total_byte
 static pd_status reserve(pd_device *device, const pd_device_limits *limits, pd_error *err) {
     pd_cuda *cuda = pd_cuda_of(device);
     cuda->limits = *limits;
-    size_t column_bytes = PD_MAX(limits->max_rows, limits->max_logit_rows) * pd_dtype_size(device->activation_type);
+    const size_t max_rows = PD_MAX(limits->max_rows, limits->max_logit_rows);
+    const size_t column_bytes = max_rows * pd_dtype_size(device->activation_type);
+    PD_TRY(pd_cuda_alloc(device, max_rows * sizeof(float), (void **)&cuda->row_scales, err));
+    PD_TRY(pd_cuda_alloc(device, cuda->widened_bytes, &cuda->widened, err));
     PD_TRY(pd_cuda_alloc(device, column_bytes * limits->max_inputs, &cuda->normed, err));
     PD_TRY(pd_cuda_alloc(device, column_bytes * limits->max_outputs, &cuda->product, err));
     size_t logit_bytes = (size_t)limits->max_logit_rows * limits->vocab_size * sizeof(float);
@@ -231,6 +235,9 @@ pd_status pd_cuda_open(const char *version, const pd_device_config *config, pd_d
     snprintf(cuda->base.description, sizeof cuda->base.description, "%.64s (%.0f GiB, %u SMs, CUDA %d.%d)", gpu.name,
              (double)gpu.totalGlobalMem / (1 << 30), cuda->n_sms, CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10);
     pd_status status = start(cuda, err);
+    if (status == PD_OK && config->deterministic && !cuda->hopper)
+        status =
+            pd_fail(err, PD_UNSUPPORTED, "--deterministic needs Hopper's kernels, which the %s does not run", gpu.name);
     if (status == PD_OK)
         *out = &cuda->base;
     else

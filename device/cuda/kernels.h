@@ -49,6 +49,19 @@ typedef struct {
 cudaError_t pd_cuda_convert_weights(cudaStream_t stream, const pd_weight_range *range, const void *stored);
 cudaError_t pd_cuda_make_dummy_weights(cudaStream_t stream, const pd_weight_range *range, uint64_t seed);
 
+/* A rectangle of a matrix part, which holds every weight that shares a scale with one in it. */
+typedef struct {
+    pd_matrix part; /* the part alone */
+    pd_fp8_scaling scaling;
+    pd_dtype stored_type;
+    uint32_t first_row, n_rows, first_input, n_inputs;
+} pd_weight_patch;
+
+/* Fills in the patch's FP8 weights and scales, from its rows in `stored` or, if that is NULL, from the seed. */
+cudaError_t pd_cuda_round_weights(cudaStream_t stream, const pd_weight_patch *patch, const void *stored, uint64_t seed);
+/* Copies an FP8 matrix to cuda->widened, in the activation type. */
+void pd_cuda_widen_weights(pd_cuda *cuda, const pd_matrix *matrix);
+
 #ifdef __cplusplus
 }
 #endif

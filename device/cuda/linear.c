@@ -18,6 +18,13 @@ void pd_cuda_linear(pd_device *device, const pd_linear_op *whole) {
     pd_cuda *cuda = pd_cuda_of(device);
     pd_linear_op op = *whole;
     if (op.n_rows == 0) return;
+    pd_matrix wide;
+    if (op.matrix->scales) {
+        pd_cuda_widen_weights(cuda, op.matrix);
+        wide = *op.matrix;
+        wide.weights = cuda->widened, wide.scales = NULL;
+        op.matrix = &wide;
+    }
     bool one_row = pd_cuda_gemv_fits(&op), fuses_norm = one_row && op.norm.kind == PD_NORM_RMS && !op.norm.bias;
     if (op.norm.kind != PD_NORM_NONE && !fuses_norm) {
         pd_cuda_norm(cuda, &(pd_add_norm_op){cuda->normed, op.in, op.norm, op.n_rows, op.matrix->n_inputs});

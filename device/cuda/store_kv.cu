@@ -5,8 +5,6 @@
 #include "device/cuda/kernels.h"
 #include "device/cuda/vector.cuh"
 
-#include <cuda_fp8.h>
-
 namespace {
 
 constexpr uint32_t MAX_HALF_DIM = WARP * VECTOR, MAX_THREADS = 512;

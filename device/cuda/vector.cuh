@@ -4,6 +4,7 @@
 #include "base/math.h"
 #include "device/cuda/launch.cuh"
 
+#include <cuda_fp8.h>
 #include <type_traits>
 
 constexpr int WARP = 32;
@@ -45,6 +46,22 @@ template <typename T, int PAIRS> __device__ Floats<2 * PAIRS> widen(Packed<uint3
 
 template <typename T> __device__ Floats<VECTOR> widen(uint4 bits) {
     return widen<T, 4>({bits.x, bits.y, bits.z, bits.w});
+}
+
+/* The two FP8 values in the low 16 bits, as two halves. */
+__device__ inline uint32_t widen_fp8(uint32_t pair) {
+    __half2_raw halves = __nv_cvt_fp8x2_to_halfraw2((__nv_fp8x2_storage_t)pair, __NV_E4M3);
+    return halves.x | (uint32_t)halves.y << 16;
+}
+
+__device__ inline Floats<VECTOR> widen_fp8(uint2 bits) {
+    return widen<__half>(uint4{widen_fp8(bits.x), widen_fp8(bits.x >> 16), widen_fp8(bits.y), widen_fp8(bits.y >> 16)});
+}
+
+/* Saturates, and keeps NaN. */
+__device__ inline uint2 pack_fp8(Floats<VECTOR> x) {
+    auto pair = [&](int i) { return (uint32_t)__nv_cvt_float2_to_fp8x2({x[i], x[i + 1]}, __NV_SATFINITE, __NV_E4M3); };
+    return {pair(0) | pair(2) << 16, pair(4) | pair(6) << 16};
 }
 
 template <int N = VECTOR, typename T> __device__ Floats<N> load(const T *from) {
@@ -89,15 +106,24 @@ __device__ inline float warp_max(float value, int lanes = WARP) {
     return value;
 }
 
-/* Every thread of the block calls it and gets the sum. */
-__device__ inline float block_sum(float value) {
-    __shared__ float sums[WARP];
+/* Every thread of the block calls it and gets the result. Zero must not change one. */
+template <typename Reduce> __device__ float across_block(float value, Reduce across_warp) {
+    __shared__ float results[WARP];
     unsigned lane = threadIdx.x % WARP;
-    value = warp_sum(value);
+    value = across_warp(value);
     __syncthreads();
-    if (lane == 0) sums[threadIdx.x / WARP] = value;
+    if (lane == 0) results[threadIdx.x / WARP] = value;
     __syncthreads();
-    return warp_sum(lane < blockDim.x / WARP ? sums[lane] : 0);
+    return across_warp(lane < blockDim.x / WARP ? results[lane] : 0);
+}
+
+__device__ inline float block_sum(float value) {
+    return across_block(value, [](float x) { return warp_sum(x); });
+}
+
+/* Of values that are not negative. */
+__device__ inline float block_max(float value) {
+    return across_block(value, [](float x) { return warp_max(x); });
 }
 
 /* For data that is read once. Streamed without it, weights and keys push activations and even code out of L2. */
