@@ -46,6 +46,8 @@ static const pd_flag model[] = {
      .help = "tokens in a prompt and its reply; by default, or with auto, the model's context, or what the pool holds"},
     {"load-format", FIELD(load_format), .help = "dummy makes random weights from config.json alone",
      .choices = "auto|safetensors|dummy", .preset = "auto"},
+    {"quantization", FIELD(quantization), .alias = "q", .choices = "fp8|compressed-tensors",
+     .help = "fp8 rounds the weights as they load; an FP8 checkpoint needs no flag"},
     {"seed", FIELD(loading.dummy_seed), .help = "of the dummy weights", .preset = "0"},
     {"generation-config", FIELD(generation_config), .choices = "auto|vllm", .preset = "auto",
      .help = "auto takes sampling defaults from generation_config.json, vllm leaves them neutral"},
@@ -86,9 +88,13 @@ static const pd_flag batching[] = {
      .help = "tokens in a step; by default 512 on the CPU, and on a GPU 8192"},
     {"decode-step-tokens", FIELD(decode_step_tokens), .min = 1, .max = 1 << 18,
      .help = "the same while streams decode, if less; by default 2048 on a GPU and 128 on a CPU"},
+    {"deterministic", FIELD(loading.deterministic),
+     .help = "the same bits whatever the batch; for dense models without FP8 or speculation"},
     {"max-queued-requests", FIELD(max_queued_requests), .help = "requests that may wait; more get 429",
      .max = INT32_MAX},
     {"max-queued-tokens", FIELD(max_queued_tokens), .help = "prompt tokens that may wait", .min = 1},
+    {"speculative-config", FIELD(speculative_config), .value_name = "JSON",
+     .help = "speculative decoding, such as {\"method\": \"ngram\", \"num_speculative_tokens\": 4}"},
     {0},
 };
 
@@ -159,9 +165,6 @@ static const pd_flag accepted[] = {
 };
 
 static const pd_flag refused[] = {
-    {"quantization", FIELD(quantization), .help = "quantized weights", .alias = "q"},
-    {"speculative-config", FIELD(speculative_config), .help = "speculative decoding"},
-    {"deterministic", FIELD(deterministic), .help = "results that do not depend on the batch"},
     {"attention-only", FIELD(attention_only), .help = "attention as a service"},
     {"enable-lora", FIELD(lora), .help = "LoRA adapters"},
     {"enable-log-requests", FIELD(log_requests), .help = "prompts in the log"},
@@ -180,6 +183,13 @@ const pd_flag_group pd_serve_flag_groups[] = {
     {0},
 };
 
+static pd_status read_speculation(const pd_serve_options *options, pd_speculation_config *out, pd_error *err) {
+    if (!options->speculative_config) return PD_OK;
+    pd_status status = pd_speculation_config_parse(options->speculative_config, out, err);
+    if (status != PD_OK) pd_error_prefix(err, "--speculative-config");
+    return status;
+}
+
 pd_status pd_serve_check_options(const pd_serve_options *options, pd_error *err) {
     bool has_tier = options->kv_host_gib > 0 || options->kv_disk_dir;
     uint32_t page_tokens = options->loading.page_tokens;
@@ -192,9 +202,8 @@ pd_status pd_serve_check_options(const pd_serve_options *options, pd_error *err)
          "MODEL is missing: put it before --api-key and --served-model-name, which take every word up to the next flag"},
         {lacks_model, "MODEL is missing"},
         {options->model && options->model_flag, "give MODEL or --model, not both"},
-        {options->quantization != NULL, "--quantization is not supported"},
-        {options->speculative_config != NULL, "--speculative-config is not supported"},
-        {options->deterministic, "--deterministic is not supported"},
+        {options->speculative_config && options->loading.deterministic,
+         "--deterministic excludes --speculative-config"},
         {options->attention_only, "--attention-only is not supported"},
         {options->lora, "--enable-lora is not supported: merge the adapter into the weights"},
         {options->log_requests, "--enable-log-requests is not supported: prompts are never logged"},
@@ -216,7 +225,7 @@ pd_status pd_serve_check_options(const pd_serve_options *options, pd_error *err)
     pd_reply_format format;
     if (options->tool_call_parser) PD_TRY(pd_tool_format_parse(options->tool_call_parser, &format.tools, err));
     if (options->reasoning_parser) PD_TRY(pd_reasoning_format_parse(options->reasoning_parser, &format.reasoning, err));
-    return PD_OK;
+    return read_speculation(options, &(pd_speculation_config){0}, err);
 }
 
 const char *pd_serve_model_name(const pd_serve_options *options) {
@@ -232,11 +241,14 @@ pd_model_options pd_serve_model_options(const pd_serve_options *options) {
     out.has_dtype = !is(dtype, "auto");
     out.dtype = is(dtype, "bfloat16") ? PD_BF16 : is(dtype, "float16") || is(dtype, "half") ? PD_F16 : PD_F32;
     out.fp8_kv = !is(options->kv_cache_dtype, "auto");
+    if (options->quantization)
+        out.quantization = is(options->quantization, "fp8") ? PD_QUANTIZATION_FP8 : PD_QUANTIZATION_STORED;
     out.fingerprinted = options->kv_disk_dir != NULL;
     return out;
 }
 
-pd_engine_config pd_serve_engine_config(const pd_serve_options *options, pd_device_kind kind) {
+pd_status pd_serve_engine_config(const pd_serve_options *options, pd_device_kind kind, pd_engine_config *out,
+                                 pd_error *err) {
     pd_engine_config config = pd_engine_default_config();
     config.prefix_caching = options->prefix_caching;
     config.n_tenants = (uint32_t)PD_MAX(options->api_keys.count, 1);
@@ -247,7 +259,8 @@ pd_engine_config pd_serve_engine_config(const pd_serve_options *options, pd_devi
     config.host_tier_bytes = (uint64_t)(options->kv_host_gib * GIB);
     config.disk_dir = options->kv_disk_dir;
     if (options->kv_disk_gib > 0) config.disk_tier_bytes = (uint64_t)(options->kv_disk_gib * GIB);
-    return config;
+    *out = config;
+    return read_speculation(options, &out->speculation, err);
 }
 
 pd_server_config pd_serve_server_config(const pd_serve_options *options) {

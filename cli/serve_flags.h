@@ -21,9 +21,10 @@ typedef struct {
     bool escape_special_tokens, skip_tokenizer;
 
     pd_model_options loading;
-    const char *dtype, *kv_cache_dtype, *plan_dir;
+    const char *dtype, *kv_cache_dtype, *quantization, *plan_dir;
 
     bool prefix_caching;
+    const char *speculative_config;
     pd_optional_int decode_step_tokens, max_queued_requests, max_queued_tokens;
     double kv_host_gib, kv_disk_gib;
     const char *kv_disk_dir;
@@ -32,10 +33,10 @@ typedef struct {
     pd_optional_real shutdown_timeout;
 
     /* vLLM's, which change nothing here or are refused */
-    bool ignored_switch, chunked_prefill, deterministic, attention_only, lora, log_requests;
+    bool ignored_switch, chunked_prefill, attention_only, lora, log_requests;
     double ignored_number;
     uint32_t tensor_parallel_size, pipeline_parallel_size, data_parallel_size;
-    const char *ignored_text, *quantization, *speculative_config;
+    const char *ignored_text;
 } pd_serve_options;
 
 extern const pd_flag pd_serve_operands[];
@@ -48,7 +49,8 @@ pd_status pd_serve_check_options(const pd_serve_options *options, pd_error *err)
 const char *pd_serve_model_name(const pd_serve_options *options);
 /* All but the folders. */
 pd_model_options pd_serve_model_options(const pd_serve_options *options);
-pd_engine_config pd_serve_engine_config(const pd_serve_options *options, pd_device_kind kind);
+pd_status pd_serve_engine_config(const pd_serve_options *options, pd_device_kind kind, pd_engine_config *out,
+                                 pd_error *err);
 pd_server_config pd_serve_server_config(const pd_serve_options *options);
 
 #endif

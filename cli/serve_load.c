@@ -93,7 +93,8 @@ static pd_status start_engine(pd_served_model *served, pd_error *err) {
         pd_log_info("--max-model-len shrank from %u to %u to fit the KV pool", limits->max_seq_tokens, fitting);
     pd_log_info("limits: a context of %u tokens, and %u sequences and %u tokens in a step", fitting, limits->max_seqs,
                 limits->max_tokens);
-    pd_engine_config config = pd_serve_engine_config(served->options, pd_model_device_kind(served->model));
+    pd_engine_config config;
+    PD_TRY(pd_serve_engine_config(served->options, pd_model_device_kind(served->model), &config, err));
     return pd_engine_new(stepper, &config, &served->engine, err);
 }
 

@@ -63,9 +63,9 @@ def test_a_key_in_the_environment_is_enforced(serve, tiny_model, variable):
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        ("--quantization fp8", "--quantization is not supported"),
-        ("--speculative-config {}", "--speculative-config is not supported"),
-        ("--deterministic", "--deterministic is not supported"),
+        ("--quantization awq", "--quantization"),
+        ("--speculative-config {}", "--speculative-config: 'method' is needed"),
+        ("--deterministic --speculative-config {}", "--deterministic excludes --speculative-config"),
         ("--attention-only", "--attention-only is not supported"),
         ("--tensor-parallel-size 2", "--tensor-parallel-size above 1"),
         ("--enable-lora", "--enable-lora is not supported"),
