@@ -15,6 +15,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
+include(GNUInstallDirs)
 include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Layer.cmake)
@@ -26,6 +27,8 @@ endforeach()
 
 include(cmake/StatusPage.cmake)
 include(cmake/Cuda.cmake)
+include(cmake/Install.cmake)
+include(cmake/Packages.cmake)
 
 include(CTest)
 if(BUILD_TESTING)

@@ -11,7 +11,8 @@ build_packages=(
     libcurl4-openssl-dev libedit-dev libjansson-dev libjemalloc-dev libnanopb-dev libnghttp2-dev libpcre2-dev
     libsodium-dev libssl-dev libutf8proc-dev libuv1-dev libxxhash-dev
 )
-test_packages=(curl:curl openssl:openssl)
+test_packages=(curl:curl openssl:openssl pkgconf:pkg-config groff-base:groff)
+full_test_packages=(buildah:buildah chromium:chromium chromium-driver:chromedriver debootstrap:debootstrap git:git)
 # shellcheck disable=SC2034 # ./dev uses it
 fuzz_packages=(clang-14:clang-14 libclang-rt-14-dev)
 # Another version of clang-format would lay the code out differently.
@@ -19,7 +20,7 @@ lint_packages=(clang-format-14:clang-format-14 clang-tidy-14:clang-tidy-14 shell
 
 # PyPI's names, each with the leading part of its version.
 test_libraries=(
-    torch=2 transformers=5 huggingface_hub=1 jinja2=3 numpy=2 openai=2 jsonschema=4 h2=4 prometheus_client=0
+    torch=2 transformers=5 huggingface_hub=1 jinja2=3 numpy=2 openai=2 jsonschema=4 h2=4 prometheus_client=0 pyyaml=6
     pytest=9 pytest-xdist=3 grpcio=1 grpcio-tools=1 grpcio-reflection=1 grpcio-health-checking=1
 )
 lint_libraries=(ruff=0.16 mypy=1 numpy=2)
@@ -88,11 +89,24 @@ need_llhttp() {
     unpack llhttp node-llhttp
 }
 
-# Older releases have it only in the prometheus package, and installing that would start a server.
-need_promtool() {
-    PATH=$PATH:$cache/promtool/usr/bin
-    if has promtool || ! has apt-get; then return; fi
-    unpack promtool promtool prometheus || say "promtool cannot be had, so its test will be skipped"
+# need_unpacked PROGRAM PACKAGE...: for programs whose package would start a server, or change the system.
+need_unpacked() {
+    PATH=$PATH:$cache/$1/usr/bin:$cache/$1/usr/sbin
+    if has "$1" || ! has apt-get; then return; fi
+    unpack "$@" || say "$1 cannot be had, so its tests will be skipped"
+}
+
+# Debian has neither.
+need_helm_and_compose() {
+    PATH=$cache/deploy/bin:$PATH
+    if has helm && has docker-compose; then return; fi
+    if ! has micromamba; then
+        say "Without micromamba, the tests of helm and docker-compose are skipped unless those are on PATH"
+        return
+    fi
+    say "Installing helm and docker-compose into $cache/deploy"
+    micromamba create --yes --quiet --prefix "$cache/deploy" --channel conda-forge kubernetes-helm docker-compose \
+        </dev/null
 }
 
 has_libraries() {
@@ -151,8 +165,15 @@ set_up_build() {
 
 set_up_tests() {
     need_packages "${test_packages[@]}"
-    need_promtool
+    need_unpacked promtool promtool prometheus # older releases have it only in the second
+    need_helm_and_compose
     need_libraries "${test_libraries[@]}"
+}
+
+set_up_full_tests() {
+    need_packages "${full_test_packages[@]}" liblua5.3-0 libopentracing-c-wrapper0 # the last two for HAProxy
+    need_unpacked haproxy haproxy
+    need_unpacked prometheus prometheus
 }
 
 set_up_lint() {

@@ -1,0 +1,68 @@
+# What `cmake --install` puts under a prefix. No installed file names the prefix, so the tree can be moved.
+# The components "program" and "cuda" are all that serving needs; the others are "libraries" and "extras".
+include(CMakePackageConfigHelpers)
+
+set(module_folder ${CMAKE_INSTALL_LIBDIR}/paged)
+file(RELATIVE_PATH program_to_module ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/paged)
+set_target_properties(paged PROPERTIES INSTALL_RPATH "$ORIGIN/${program_to_module}")
+install(TARGETS paged COMPONENT program)
+
+# NVIDIA's libraries may be put beside the module.
+if(TARGET paged_cuda)
+    set_target_properties(paged_cuda PROPERTIES INSTALL_RPATH "$ORIGIN")
+    install(TARGETS paged_cuda LIBRARY DESTINATION ${module_folder} COMPONENT cuda)
+endif()
+
+# The libraries, as paged::client and so on.
+set(libraries client)
+set(headers client/paged_client.h)
+if(TARGET paged_attention)
+    list(APPEND libraries attention attention_static)
+    list(APPEND headers attention/paged_attention.h)
+    target_link_options(paged_attention_static INTERFACE
+                        "$<INSTALL_INTERFACE:LINKER:-rpath,$<INSTALL_PREFIX>/${module_folder}>")
+endif()
+foreach(name ${libraries})
+    set_target_properties(paged_${name} PROPERTIES EXPORT_NAME ${name} PUBLIC_HEADER "")
+    install(TARGETS paged_${name} EXPORT paged COMPONENT libraries INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+endforeach()
+install(FILES ${headers} TYPE INCLUDE COMPONENT libraries)
+install(DIRECTORY proto/paged DESTINATION ${CMAKE_INSTALL_DATADIR}/paged/proto COMPONENT libraries
+        FILES_MATCHING PATTERN *.proto)
+
+set(staged ${PROJECT_BINARY_DIR}/package)
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/paged)
+install(EXPORT paged NAMESPACE paged:: FILE paged-targets.cmake DESTINATION ${package_folder} COMPONENT libraries)
+write_basic_package_version_file(${staged}/paged-config-version.cmake COMPATIBILITY SameMinorVersion)
+install(FILES cmake/package/paged-config.cmake ${staged}/paged-config-version.cmake DESTINATION ${package_folder}
+        COMPONENT libraries)
+
+file(RELATIVE_PATH pc_to_prefix ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_PREFIX})
+string(REGEX REPLACE "/$" "" pc_to_prefix ${pc_to_prefix})
+foreach(name client attention)
+    configure_file(cmake/package/paged-${name}.pc.in ${staged}/paged-${name}.pc @ONLY)
+    install(FILES ${staged}/paged-${name}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig COMPONENT libraries)
+endforeach()
+
+# pd_install_output(FILE DESTINATION ARGUMENT...): installs what `paged ARGUMENT...` prints.
+function(pd_install_output file destination)
+    add_custom_command(OUTPUT ${staged}/${file} COMMAND paged ${ARGN} > ${staged}/${file} DEPENDS paged VERBATIM)
+    target_sources(installable PRIVATE ${staged}/${file})
+    install(FILES ${staged}/${file} DESTINATION ${destination} COMPONENT extras)
+endfunction()
+
+# All that is installed, without the tests and benchmarks.
+add_custom_target(installable ALL)
+list(TRANSFORM libraries PREPEND paged_)
+add_dependencies(installable paged ${libraries})
+if(TARGET paged_cuda)
+    add_dependencies(installable paged_cuda)
+endif()
+
+pd_install_output(paged.1 ${CMAKE_INSTALL_MANDIR}/man1 manual)
+pd_install_output(paged ${CMAKE_INSTALL_DATADIR}/bash-completion/completions completion bash)
+pd_install_output(_paged ${CMAKE_INSTALL_DATADIR}/zsh/vendor-completions completion zsh)
+pd_install_output(paged.fish ${CMAKE_INSTALL_DATADIR}/fish/vendor_completions.d completion fish)
+install(FILES deploy/systemd/paged.service DESTINATION lib/systemd/system COMPONENT extras)
+install(FILES README.md TYPE DOC COMPONENT extras)
+install(DIRECTORY docs deploy TYPE DOC COMPONENT extras)
