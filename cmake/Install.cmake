@@ -14,19 +14,14 @@ if(TARGET paged_cuda)
 endif()
 
 # The libraries, as paged::client and so on.
-set(libraries client)
-set(headers client/paged_client.h)
-if(TARGET paged_attention)
-    list(APPEND libraries attention attention_static)
-    list(APPEND headers attention/paged_attention.h)
-    target_link_options(paged_attention_static INTERFACE
-                        "$<INSTALL_INTERFACE:LINKER:-rpath,$<INSTALL_PREFIX>/${module_folder}>")
-endif()
-foreach(name ${libraries})
-    set_target_properties(paged_${name} PROPERTIES EXPORT_NAME ${name} PUBLIC_HEADER "")
-    install(TARGETS paged_${name} EXPORT paged COMPONENT libraries INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-endforeach()
-install(FILES ${headers} TYPE INCLUDE COMPONENT libraries)
+set(libraries paged_client paged_attention paged_attention_static)
+set_target_properties(paged_client PROPERTIES EXPORT_NAME client PUBLIC_HEADER client/paged_client.h)
+set_target_properties(paged_attention PROPERTIES PUBLIC_HEADER attention/paged_attention.h) # seen from this folder
+target_link_options(paged_attention_static INTERFACE
+                    "$<INSTALL_INTERFACE:LINKER:-rpath,$<INSTALL_PREFIX>/${module_folder}>")
+install(TARGETS ${libraries} EXPORT paged
+        LIBRARY COMPONENT libraries ARCHIVE COMPONENT libraries PUBLIC_HEADER COMPONENT libraries
+        INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY proto/paged DESTINATION ${CMAKE_INSTALL_DATADIR}/paged/proto COMPONENT libraries
         FILES_MATCHING PATTERN *.proto)
 
@@ -53,7 +48,6 @@ endfunction()
 
 # All that is installed, without the tests and benchmarks.
 add_custom_target(installable ALL)
-list(TRANSFORM libraries PREPEND paged_)
 add_dependencies(installable paged ${libraries})
 if(TARGET paged_cuda)
     add_dependencies(installable paged_cuda)

@@ -173,7 +173,7 @@ set_up_tests() {
 set_up_full_tests() {
     need_packages "${full_test_packages[@]}" liblua5.3-0 libopentracing-c-wrapper0 # the last two for HAProxy
     need_unpacked haproxy haproxy
-    need_unpacked prometheus prometheus
+    has prometheus || need_unpacked prometheus prometheus # promtool's package may have brought it
 }
 
 set_up_lint() {

@@ -73,9 +73,10 @@ static void write_requests(pd_exposition *page, const pd_metrics *metrics, const
     expose_count(page, "vllm:num_preemptions_total", "Times that a request lost its pages.", engine->preemptions);
     expose_count(page, "vllm:prompt_tokens_total", "Prompt tokens, cached ones included.", metrics->prompt_tokens);
     expose_count(page, "vllm:generation_tokens_total", "Generated tokens.", metrics->generation_tokens);
-    /* Dashboards expect these two, and the engine drafts nothing. */
-    expose_count(page, "vllm:spec_decode_num_draft_tokens_total", "Tokens drafted by speculation.", 0);
-    expose_count(page, "vllm:spec_decode_num_accepted_tokens_total", "Drafted tokens that were accepted.", 0);
+    expose_count(page, "vllm:spec_decode_num_drafts_total", "Drafts that speculation verified.", engine->drafts);
+    expose_count(page, "vllm:spec_decode_num_draft_tokens_total", "Tokens in those drafts.", engine->draft_tokens);
+    expose_count(page, "vllm:spec_decode_num_accepted_tokens_total", "Drafted tokens that were accepted.",
+                 engine->accepted_tokens);
     pd_expose_family(page, "vllm:request_success_total", "Requests that have ended, by reason.");
     for (int i = 0; i < PD_N_OUTCOMES; i++) pd_expose_sample(page, outcomes[i], (double)metrics->outcomes[i]);
     expose_count(page, "paged:steps_total", "Steps run.", engine->steps);
