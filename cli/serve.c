@@ -43,6 +43,7 @@ static int run(const void *parsed) {
     pd_error err;
     if (pd_serve_check_options(&options, &err) != PD_OK) return pd_command_misuse(&pd_serve_command, "%s", err.message);
     pd_log_set_level(options.log_level);
+    pd_log_set_format(options.log_format);
 
     pd_serve_keys keys = {0};
     pd_status status = pd_serve_keys_gather(options.api_keys, options.api_key_file, &keys, &err);

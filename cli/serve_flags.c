@@ -1,5 +1,6 @@
 #include "cli/serve_flags.h"
 
+#include "base/log.h"
 #include "base/math.h"
 
 #include <string.h>
@@ -22,22 +23,25 @@ const pd_flag pd_serve_operands[] = {
 static const pd_flag listening[] = {
     {"host", FIELD(host), .help = "the address to listen on", .value_name = "HOST", .preset = "127.0.0.1"},
     {"port", FIELD(port), .help = "for gRPC and HTTP alike; 0 picks a free one", .preset = "8000", .max = 65535},
-    {"uds", FIELD(uds), .help = "listen on this Unix socket instead", .value_name = "PATH"},
+    {"uds", FIELD(uds), .help = "listen on this Unix socket instead", .value_name = "PATH", .yields_to = "host|port"},
     {"ssl-certfile", FIELD(ssl_certfile), .help = "speak TLS, with this PEM certificate chain", .value_name = "FILE"},
     {"ssl-keyfile", FIELD(ssl_keyfile), .help = "its private key, if that is in another file", .value_name = "FILE"},
     {"api-key", FIELD(api_keys),
      .help = "keys, of which a client must send one; each has its own share and prefix cache", .value_name = "KEY",
-     .takes_several = true, .variable = "PAGED_API_KEY"},
+     .takes_several = true},
     {"api-key-file", FIELD(api_key_file), .help = "more keys, one a line", .value_name = "FILE"},
     {"allowed-origins", FIELD(allowed_origins), .help = "an origin that browsers may call from, or *",
      .value_name = "ORIGIN"},
     {"log-level", FIELD(log_level), .help = "the least severe lines to log", .choices = "debug|info|warning|error",
      .preset = "info"},
+    {"log-format", FIELD(log_format), .help = "json also logs a line for each request", .choices = "text|json",
+     .preset = "text"},
+    {"disable-uvicorn-access-log", FIELD(no_access_log), .help = "leave those lines out"},
     {0},
 };
 
 static const pd_flag model[] = {
-    {"model", FIELD(model_flag), .help = "another way to give MODEL", .value_name = "MODEL"},
+    {"model", FIELD(model_flag), .help = "another way to give MODEL", .value_name = "MODEL", .yields_to = "MODEL"},
     {"revision", FIELD(revision), .help = "a branch, tag or commit on the hub", .value_name = "REVISION"},
     {"download-dir", FIELD(download_dir), .help = "in place of the Hugging Face cache", .value_name = "DIR"},
     {"served-model-name", FIELD(served_names), .value_name = "NAME", .takes_several = true,
@@ -131,7 +135,9 @@ static const pd_flag limits[] = {
     {"queue-timeout", FIELD(limits.queue_timeout_s), .help = "for a request to leave the queue; then it gets 429",
      SECONDS},
     {"watchdog-timeout", FIELD(limits.watchdog_s), .help = "/livez fails when a step takes longer", SECONDS},
-    {"shutdown-timeout", FIELD(shutdown_timeout), .help = "for running requests, after SIGTERM",
+    {"shutdown-delay", FIELD(limits.drain_delay_s), .value_name = "SECONDS", .max = MAX_SECONDS,
+     .help = "after SIGTERM, fail readiness but go on serving, until load balancers have noticed"},
+    {"shutdown-timeout", FIELD(shutdown_timeout), .help = "for running requests, after SIGTERM and that delay",
      .value_name = "SECONDS", .max = MAX_SECONDS},
     {0},
 };
@@ -157,7 +163,6 @@ static const pd_flag accepted[] = {
     {"distributed-executor-backend", FIELD(ignored_text), .help = "a daemon is one process", .choices = "uni|mp"},
     {"disable-custom-all-reduce", FIELD(ignored_switch), .help = "a daemon drives one GPU"},
     {"disable-log-requests", FIELD(ignored_switch), .help = "prompts are never logged"},
-    {"disable-uvicorn-access-log", FIELD(ignored_switch), .help = "there is no access log"},
     {"uvicorn-log-level", FIELD(ignored_text), .help = "see --log-level", .value_name = "LEVEL"},
     {"disable-log-stats", FIELD(ignored_switch), .help = "statistics are only in /metrics"},
     {"swap-space", FIELD(ignored_number), .help = "preempted requests are recomputed"},
@@ -274,6 +279,7 @@ pd_server_config pd_serve_server_config(const pd_serve_options *options) {
     config.n_api_keys = options->api_keys.count;
     config.allowed_origins = options->allowed_origins.items;
     config.n_allowed_origins = options->allowed_origins.count;
+    config.log_requests = options->log_format == PD_LOG_JSON && !options->no_access_log;
 #define OVERRIDE(limit) \
     if (options->limits.limit > 0) config.limits.limit = options->limits.limit
     OVERRIDE(max_connections);
@@ -286,6 +292,7 @@ pd_server_config pd_serve_server_config(const pd_serve_options *options) {
     OVERRIDE(idle_timeout_s);
     OVERRIDE(queue_timeout_s);
     OVERRIDE(watchdog_s);
+    OVERRIDE(drain_delay_s);
 #undef OVERRIDE
     if (options->shutdown_timeout.given) config.limits.drain_timeout_s = options->shutdown_timeout.value;
     return config;

@@ -12,7 +12,8 @@ typedef struct {
     const char *host, *uds, *ssl_certfile, *ssl_keyfile, *api_key_file;
     uint32_t port;
     pd_text_list api_keys, allowed_origins;
-    uint32_t log_level;
+    uint32_t log_level, log_format;
+    bool no_access_log;
 
     const char *model, *model_flag, *revision, *download_dir;
     pd_text_list served_names;
