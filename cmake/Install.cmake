@@ -1,15 +1,19 @@
-# What `cmake --install` puts under a prefix. No installed file names the prefix, so the tree can be moved.
+# What `cmake --install` puts under a prefix. No installed file names that prefix, so the tree can be moved.
 # The components "program" and "cuda" are all that serving needs; the others are "libraries" and "extras".
 include(CMakePackageConfigHelpers)
 
+# The CUDA module is found through run paths. They are the same in the build folder, where CMake would otherwise pad
+# them with empty entries, which mean the current folder.
 set(module_folder ${CMAKE_INSTALL_LIBDIR}/paged)
 file(RELATIVE_PATH program_to_module ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/paged)
-set_target_properties(paged PROPERTIES INSTALL_RPATH "$ORIGIN/${program_to_module}")
+set_target_properties(paged PROPERTIES INSTALL_RPATH "$ORIGIN/${program_to_module}" BUILD_WITH_INSTALL_RPATH ON)
+set_target_properties(paged_attention PROPERTIES INSTALL_RPATH "$ORIGIN/paged;$ORIGIN" BUILD_WITH_INSTALL_RPATH ON)
 install(TARGETS paged COMPONENT program)
 
-# NVIDIA's libraries may be put beside the module.
+# NVIDIA's libraries are looked for beside the module, and then where the build found them.
 if(TARGET paged_cuda)
-    set_target_properties(paged_cuda PROPERTIES INSTALL_RPATH "$ORIGIN")
+    set_target_properties(paged_cuda PROPERTIES INSTALL_RPATH "$ORIGIN" INSTALL_RPATH_USE_LINK_PATH ON
+                                                BUILD_WITH_INSTALL_RPATH ON)
     install(TARGETS paged_cuda LIBRARY DESTINATION ${module_folder} COMPONENT cuda)
 endif()
 

@@ -16,7 +16,7 @@ typedef struct {
     const char *kv_type_name; /* NULL for "auto" */
 } pd_metrics_config;
 
-typedef struct {
+typedef struct pd_metrics {
     pd_metrics_config config;
     pd_buf labels;
     uint64_t prompt_tokens, generation_tokens;
