@@ -85,12 +85,20 @@ void pd_oai_call_do(pd_oai_call *call, const pd_oai_work *work, size_t size_byte
     pd_workers_submit(pd_generator_workers(call->generator), &call->job);
 }
 
+static void note_tokens(const pd_oai_call *call) {
+    if (!call->generation) return;
+    pd_gen_usage usage = pd_generation_usage(call->generation);
+    pd_exchange_note_tokens(call->exchange, usage.prompt_tokens, usage.cached_tokens, usage.completion_tokens);
+}
+
 void pd_oai_call_reply(pd_oai_call *call) {
+    note_tokens(call);
     pd_oai_reply_json(call->exchange, &call->out);
     let_go(call);
 }
 
 void pd_oai_call_end_stream(pd_oai_call *call) {
+    note_tokens(call);
     pd_exchange_write(call->exchange, pd_str_of("data: [DONE]\n\n"));
     pd_exchange_end(call->exchange);
     let_go(call);
@@ -102,6 +110,7 @@ void pd_oai_call_fail(pd_oai_call *call, const pd_error *error) {
         let_go(call);
         return;
     }
+    pd_exchange_note_late_error(call->exchange);
     pd_buf event = {0};
     pd_buf_puts(&event, "data: ");
     pd_oai_write_error(&event, error);
