@@ -9,13 +9,13 @@
 #include <string.h>
 #include <unistd.h>
 
-static pd_status find_module(char path[PATH_MAX], pd_error *err) {
+/* In a build folder it lies beside the program. Once installed it is on the run path of whatever holds this code: the
+ * program, the shared library, or a user's program that links the static one. */
+static const char *module_path(char path[PATH_MAX]) {
     ssize_t length = readlink("/proc/self/exe", path, PATH_MAX - sizeof PD_CUDA_MODULE_FILE);
     char *slash = length > 0 ? memrchr(path, '/', (size_t)length) : NULL;
-    if (!slash) return pd_fail(err, PD_UNAVAILABLE, "the program's own folder is unknown, so its CUDA module is too");
-    memcpy(slash + 1, PD_CUDA_MODULE_FILE, sizeof PD_CUDA_MODULE_FILE);
-    if (access(path, F_OK) != 0) return pd_fail(err, PD_UNAVAILABLE, "this build has no CUDA module (%s)", path);
-    return PD_OK;
+    if (slash) memcpy(slash + 1, PD_CUDA_MODULE_FILE, sizeof PD_CUDA_MODULE_FILE);
+    return slash && access(path, F_OK) == 0 ? path : PD_CUDA_MODULE_FILE;
 }
 
 /* Neither library is ever closed: CUDA leaves threads and exit handlers behind. */
@@ -24,8 +24,7 @@ static pd_status open_gpu(const pd_device_config *config, pd_device **out, pd_er
     if (config->dtype == PD_F32) return pd_fail(err, PD_UNSUPPORTED, "float32 runs on the CPU only");
     /* The driver first: without it, the module would bring in 200 MB of libraries for nothing. */
     if (!dlopen("libcuda.so.1", RTLD_LAZY)) return pd_fail(err, PD_UNAVAILABLE, "no NVIDIA driver is installed");
-    PD_TRY(find_module(path, err));
-    void *module = dlopen(path, RTLD_NOW);
+    void *module = dlopen(module_path(path), RTLD_NOW);
     pd_cuda_open_fn *open_cuda = module ? (pd_cuda_open_fn *)dlsym(module, PD_CUDA_OPEN_SYMBOL) : NULL;
     if (!open_cuda) return pd_fail(err, PD_UNAVAILABLE, "cannot load the CUDA module: %s", dlerror());
     PD_TRY(open_cuda(PD_VERSION, config, out, err));

@@ -58,7 +58,7 @@ typedef struct {
     pd_status (*finish_loading)(pd_device *device, pd_error *err);
     /* Allocates scratch space. Once, before the first operation. */
     pd_status (*reserve)(pd_device *device, const pd_device_limits *limits, pd_error *err);
-    /* After reserve, whose limits count the experts' matrices, and the router both as a layer's and as a head. */
+    /* After reserve, whose limits count the router and the inputs of the experts' matrices. */
     pd_status (*reserve_experts)(pd_device *device, const pd_experts_shape *shape, pd_experts_scratch **out,
                                  pd_error *err);
 

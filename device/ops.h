@@ -48,6 +48,16 @@ typedef struct {
 /* For weights that are at most `largest` in size. Each is kept as the FP8 number nearest to weight / scale. */
 PD_SHARED_INLINE float pd_fp8_scale(float largest) { return largest > 1e-30F ? largest / PD_FP8_MAX : 1; }
 
+/* Where a weight's scale is among those of its part. */
+PD_SHARED_INLINE size_t pd_fp8_scale_index(pd_fp8_scaling scaling, uint32_t n_inputs, uint32_t output, uint32_t input) {
+    if (scaling != PD_FP8_PER_BLOCK) return output;
+    return (size_t)(output / PD_FP8_BLOCK) * ((n_inputs + PD_FP8_BLOCK - 1) / PD_FP8_BLOCK) + input / PD_FP8_BLOCK;
+}
+
+PD_SHARED_INLINE size_t pd_fp8_n_scales(pd_fp8_scaling scaling, uint32_t n_outputs, uint32_t n_inputs) {
+    return pd_fp8_scale_index(scaling, n_inputs, n_outputs - 1, n_inputs - 1) + 1;
+}
+
 /* Uniform, with the variance that keeps activations near 1. */
 PD_SHARED_INLINE float pd_dummy_weight(uint64_t seed, uint64_t index, uint32_t n_inputs) {
     return (pd_random_unit(pd_random_at(seed, index)) * 2 - 1) * __builtin_sqrtf(3.0F / (float)n_inputs);

@@ -3,6 +3,7 @@
 #include "base/json_reader.h"
 #include "base/math.h"
 #include "model/family.h"
+#include "model/quantization_config.h"
 #include "model/rope_config.h"
 
 #include <math.h>
@@ -15,11 +16,9 @@ enum { MAX_HEAD_DIM = 1024 };
 static const struct {
     const char *key, *feature;
 } refused_settings[] = {
-    {"quantization_config", "quantized checkpoints"},
-    {"quantization", "quantized checkpoints"},
-    {"compression_config", "quantized checkpoints"},
-    {"num_experts", "mixtures of experts"},
-    {"num_local_experts", "mixtures of experts"},
+    {"quantization", "checkpoints quantized this way"},
+    {"compression_config", "checkpoints quantized this way"},
+    {"shared_expert_intermediate_size", "shared experts"},
     {"attn_logit_softcapping", "capped attention scores"},
     {"final_logit_softcapping", "capped logits"},
     {"use_bidirectional_attention", "bidirectional models"},
@@ -133,7 +132,8 @@ static void read_layer_types(pd_settings model, const json_t *types, pd_model_co
 static void read_windows(pd_settings model, pd_model_config *config) {
     pd_window_rule rule = config->family->windows;
     if (rule == PD_WINDOW_NEVER) return;
-    if (rule != PD_WINDOW_LATE_LAYERS || pd_setting_flag(model, "use_sliding_window", false))
+    bool optional = rule == PD_WINDOW_IF_ENABLED || rule == PD_WINDOW_LATE_LAYERS;
+    if (!optional || pd_setting_flag(model, "use_sliding_window", false))
         config->window = pd_setting_count(model, "sliding_window", 0, 0, INT32_MAX);
     const json_t *types = pd_setting(model, "layer_types");
     if (types) {
@@ -145,6 +145,39 @@ static void read_windows(pd_settings model, pd_model_config *config) {
         rule == PD_WINDOW_PATTERN ? pd_setting_count(model, "sliding_window_pattern", 0, 1, INT32_MAX) : UINT32_MAX;
     for (uint32_t layer = first; config->window && layer < config->n_layers; layer++)
         if ((layer + 1) % period) config->layer_kinds[layer] = PD_LAYER_WINDOWED;
+}
+
+/* Returns how many layers are sparse. */
+static uint32_t read_sparse_layers(pd_settings model, pd_model_config *config) {
+    bool *sparse = config->experts.sparse;
+    uint32_t period = pd_setting_count(model, "decoder_sparse_step", 1, 1, INT32_MAX), n_sparse = 0;
+    for (uint32_t layer = 0; layer < config->n_layers; layer++) sparse[layer] = (layer + 1) % period == 0;
+    const json_t *dense = pd_setting(model, "mlp_only_layers");
+    bool listed = !dense || json_is_array(dense);
+    for (size_t i = 0; i < json_array_size(dense); i++) {
+        double layer = json_number_value(json_array_get(dense, i));
+        listed &= json_is_number(json_array_get(dense, i)) && layer >= 0 && layer == floor(layer);
+        if (listed && layer < config->n_layers) sparse[(uint32_t)layer] = false;
+    }
+    if (!listed) pd_settings_fail(model, PD_INVALID, "mlp_only_layers must list the numbers of layers");
+    for (uint32_t layer = 0; layer < config->n_layers; layer++) n_sparse += sparse[layer];
+    return n_sparse;
+}
+
+static void read_experts(pd_settings model, pd_model_config *config) {
+    const pd_family *family = config->family;
+    const char *key = pd_setting(model, "num_experts") ? "num_experts" : "num_local_experts";
+    uint32_t n_experts = pd_setting_count(model, key, family->default_n_experts, 0, PD_MAX_EXPERTS);
+    if (n_experts && !family->default_n_experts)
+        pd_settings_fail(model, PD_UNSUPPORTED, "%s is set, and %s has no experts", key, family->model_type);
+    uint32_t n_sparse = n_experts && family->default_n_experts ? read_sparse_layers(model, config) : 0;
+    if (!n_sparse) return;
+    pd_experts_config *experts = &config->experts;
+    experts->n_experts = n_experts;
+    experts->n_chosen = pd_setting_count(model, "num_experts_per_tok", 0, 1, PD_MIN(n_experts, PD_MAX_CHOSEN_EXPERTS));
+    experts->expert_size = pd_setting_count(model, family->keys->expert_size, 0, 1, MAX_MLP_SIZE);
+    experts->renormalised = pd_setting_flag(model, "norm_topk_prob", false);
+    if (n_sparse == config->n_layers) config->mlp_size = 0;
 }
 
 /* The language model's settings laid over its family's defaults, or NULL for want of memory. */
@@ -176,6 +209,9 @@ static void read_config(pd_settings root, pd_model_config *config) {
     read_geometry(model, config);
     read_arithmetic(model, config);
     read_windows(model, config);
+    read_experts(model, config);
+    config->fp8 = pd_quantization_config_read(pd_setting(root, "quantization_config") ? root : model);
+    config->stored_in_fp8 = config->fp8 != PD_FP8_OFF;
     if (!config->family->names->positions) pd_rope_config_read(model, config);
     config->dtype = read_dtype(root, read_dtype(model, PD_F32));
     config->tied_head =

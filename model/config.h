@@ -25,7 +25,8 @@ typedef struct {
     pd_dtype dtype; /* float32 if the file names none */
     uint32_t vocab_size;
     uint32_t max_positions; /* the longest context that the model was made for */
-    uint32_t n_layers, hidden_size, mlp_size;
+    uint32_t n_layers, hidden_size;
+    uint32_t mlp_size; /* 0 if every layer is sparse */
     uint32_t n_q_heads, n_kv_heads, head_dim;
     uint32_t window; /* of the windowed layers: keys visible to a query, its own included */
     float norm_epsilon, attention_scale, embedding_scale;
@@ -33,6 +34,7 @@ typedef struct {
     bool qkv_bias, output_bias, mlp_bias;
     bool tied_head;
     pd_fp8_scaling fp8; /* of the layers' matrices */
+    bool stored_in_fp8; /* otherwise they are rounded at load */
     pd_experts_config experts;
     pd_rope ropes[PD_N_LAYER_KINDS];
     uint8_t layer_kinds[PD_MAX_LAYERS]; /* each a pd_layer_kind */

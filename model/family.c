@@ -12,6 +12,9 @@
     .n_heads = "num_attention_heads", .max_positions = "max_position_embeddings", .norm_epsilon = "rms_norm_eps"
 
 static const pd_config_keys llama_keys = {LLAMA_KEYS, .activation = "hidden_act"};
+static const pd_config_keys mixtral_keys = {LLAMA_KEYS, .activation = "hidden_act", .expert_size = "intermediate_size"};
+static const pd_config_keys qwen3_moe_keys = {LLAMA_KEYS, .activation = "hidden_act",
+                                              .expert_size = "moe_intermediate_size"};
 static const pd_config_keys gemma_keys = {LLAMA_KEYS, .activation = "hidden_activation"};
 static const pd_config_keys gpt2_keys = {
     .hidden_size = "n_embd",
@@ -31,6 +34,21 @@ static const pd_config_keys gpt2_keys = {
 
 static const pd_tensor_names llama_names = {LLAMA_NAMES, .mlp_norm = "post_attention_layernorm"};
 static const pd_tensor_names qwen3_names = {LLAMA_NAMES, HEAD_NORM_NAMES, .mlp_norm = "post_attention_layernorm"};
+static const pd_tensor_names mixtral_names = {
+    LLAMA_NAMES,
+    .mlp_norm = "post_attention_layernorm",
+    .sparse_block = "block_sparse_moe",
+    .expert_input = {"w1", "w3"},
+    .expert_output = "w2",
+};
+static const pd_tensor_names qwen3_moe_names = {
+    LLAMA_NAMES,
+    HEAD_NORM_NAMES,
+    .mlp_norm = "post_attention_layernorm",
+    .sparse_block = "mlp",
+    .expert_input = {"gate_proj", "up_proj"},
+    .expert_output = "down_proj",
+};
 static const pd_tensor_names gemma_names = {
     LLAMA_NAMES,
     HEAD_NORM_NAMES,
@@ -71,6 +89,15 @@ static const pd_family families[] = {
         .windows = PD_WINDOW_ALL_LAYERS,
     },
     {
+        .model_type = "mixtral",
+        .defaults = JSON({
+            "vocab_size": 32000, "hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32,
+            "num_attention_heads": 32, "num_key_value_heads": 8, "max_position_embeddings": 131072,
+            "rms_norm_eps": 1e-5, "rope_theta": 1e6, "num_experts_per_tok": 2, "norm_topk_prob": true}),
+        .keys = &mixtral_keys, .names = &mixtral_names, .norm = PD_NORM_RMS,
+        .windows = PD_WINDOW_ALL_LAYERS, .default_n_experts = 8,
+    },
+    {
         .model_type = "qwen2",
         .defaults = JSON({
             "vocab_size": 151936, "hidden_size": 4096, "intermediate_size": 22016, "num_hidden_layers": 32,
@@ -87,6 +114,16 @@ static const pd_family families[] = {
             "sliding_window": 4096, "max_window_layers": 28}),
         .keys = &llama_keys, .names = &qwen3_names, .norm = PD_NORM_RMS,
         .qkv_bias = PD_BIAS_IF_CONFIGURED, .output_bias = PD_BIAS_IF_CONFIGURED, .windows = PD_WINDOW_LATE_LAYERS,
+    },
+    {
+        .model_type = "qwen3_moe",
+        .defaults = JSON({
+            "vocab_size": 151936, "hidden_size": 2048, "intermediate_size": 6144, "num_hidden_layers": 24,
+            "num_attention_heads": 32, "num_key_value_heads": 4, "max_position_embeddings": 32768,
+            "sliding_window": 4096, "moe_intermediate_size": 768, "num_experts_per_tok": 8}),
+        .keys = &qwen3_moe_keys, .names = &qwen3_moe_names, .norm = PD_NORM_RMS,
+        .qkv_bias = PD_BIAS_IF_CONFIGURED, .output_bias = PD_BIAS_IF_CONFIGURED, .windows = PD_WINDOW_IF_ENABLED,
+        .default_n_experts = 128,
     },
     {
         .model_type = "gemma3_text", .multimodal_type = "gemma3",

@@ -7,6 +7,7 @@
 /* The keys of config.json that are not spelled alike everywhere. */
 typedef struct {
     const char *hidden_size, *mlp_size, *n_layers, *n_heads, *max_positions, *norm_epsilon, *activation;
+    const char *expert_size; /* NULL in a family without experts */
 } pd_config_keys;
 
 /* Module names, without ".weight" or ".bias". NULL for a module that the family lacks. */
@@ -20,6 +21,9 @@ typedef struct {
     const char *attention_output;
     const char *mlp_input[PD_MAX_MATRIX_PARTS]; /* one matrix, or gate and up */
     const char *mlp_output;
+    const char *sparse_block; /* holds the router and the experts */
+    /* Within an expert: */
+    const char *expert_input[2], *expert_output;
 } pd_tensor_names;
 
 typedef enum { PD_BIAS_NEVER, PD_BIAS_ALWAYS, PD_BIAS_IF_CONFIGURED } pd_bias_rule;
@@ -28,6 +32,7 @@ typedef enum { PD_BIAS_NEVER, PD_BIAS_ALWAYS, PD_BIAS_IF_CONFIGURED } pd_bias_ru
 typedef enum {
     PD_WINDOW_NEVER,
     PD_WINDOW_ALL_LAYERS,
+    PD_WINDOW_IF_ENABLED,  /* all of them, with use_sliding_window */
     PD_WINDOW_LATE_LAYERS, /* with use_sliding_window, from max_window_layers on */
     PD_WINDOW_PATTERN,     /* all but every sliding_window_pattern-th, with a RoPE of their own */
 } pd_window_rule;
@@ -41,6 +46,7 @@ struct pd_family {
     pd_norm_kind norm;
     pd_bias_rule qkv_bias, output_bias, mlp_bias;
     pd_window_rule windows;
+    uint32_t default_n_experts; /* 0 in a dense family; not among `defaults`, because its key has two spellings */
     bool norms_stored_less_one;
     bool scales_embedding;  /* by the square root of the hidden size */
     bool scales_by_setting; /* attention, by query_pre_attn_scalar in place of the head size */

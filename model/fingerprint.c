@@ -18,7 +18,13 @@ static void describe_config(const pd_model_config *config, pd_buf *text) {
         pd_buf_printf(text, "rope %d %a %a %a %u %a %a %a %a %d\n", rope->kind, rope->theta, rope->factor, rope->gain,
                       rope->original_positions, rope->low_freq_factor, rope->high_freq_factor, rope->beta_fast,
                       rope->beta_slow, rope->truncate);
-    if (config->fp8) pd_buf_printf(text, "fp8 weights %d\n", config->fp8);
+    /* A model without these keeps the fingerprint that its stored pages have. */
+    if (config->fp8) pd_buf_printf(text, "fp8 weights %d %d\n", config->fp8, config->stored_in_fp8);
+    const pd_experts_config *experts = &config->experts;
+    for (uint32_t i = 0; i < config->n_layers; i++)
+        if (experts->sparse[i])
+            pd_buf_printf(text, "experts %u %u %u %u %d\n", i, experts->n_experts, experts->n_chosen,
+                          experts->expert_size, experts->renormalised);
 }
 
 static void describe_pool(const pd_network *network, pd_buf *text) {

@@ -3,6 +3,25 @@
 #include "base/math.h"
 #include "model/family.h"
 
+static pd_status reserve_scratch(pd_network *network, uint32_t max_rows, uint32_t max_logit_rows, pd_error *err) {
+    const pd_model_config *config = &network->config;
+    const pd_experts_config *experts = &config->experts;
+    pd_device *device = network->device;
+    uint32_t mlp_inputs = PD_MAX(config->mlp_size, experts->expert_size);
+    uint32_t mlp_outputs = PD_MAX(config->mlp_size * (config->family->names->mlp_input[1] ? 2 : 1), experts->n_experts);
+    pd_device_limits limits = {
+        .max_rows = max_rows,
+        .max_inputs = PD_MAX(PD_MAX(config->hidden_size, mlp_inputs), pd_q_width(config)),
+        .max_outputs = PD_MAX(PD_MAX(config->hidden_size, mlp_outputs), pd_qkv_width(config)),
+        .max_logit_rows = max_logit_rows,
+        .vocab_size = config->vocab_size,
+    };
+    PD_TRY(device->ops->reserve(device, &limits, err));
+    if (!experts->n_experts) return PD_OK;
+    pd_experts_shape shape = {experts->n_experts, experts->n_chosen, config->hidden_size, experts->expert_size};
+    return device->ops->reserve_experts(device, &shape, &network->experts, err);
+}
+
 pd_status pd_network_allocate(pd_network *network, uint32_t max_rows, uint32_t max_logit_rows, uint32_t n_slots,
                               pd_error *err) {
     const pd_model_config *config = &network->config;
@@ -28,21 +47,14 @@ pd_status pd_network_allocate(pd_network *network, uint32_t max_rows, uint32_t m
     network->logits = logits;
     network->last_tokens = last_tokens;
 
-    uint32_t mlp_outputs = config->mlp_size * (config->family->names->mlp_input[1] ? 2 : 1);
-    pd_device_limits limits = {
-        .max_rows = max_rows,
-        .max_inputs = PD_MAX(PD_MAX(config->hidden_size, config->mlp_size), pd_q_width(config)),
-        .max_outputs = PD_MAX(PD_MAX(config->hidden_size, mlp_outputs), pd_qkv_width(config)),
-        .max_logit_rows = max_logit_rows,
-        .vocab_size = config->vocab_size,
-    };
-    return device->ops->reserve(device, &limits, err);
+    return reserve_scratch(network, max_rows, max_logit_rows, err);
 }
 
 /* The rows that are still being computed. */
 typedef struct {
     void *residual;
     const void *attended;
+    const int32_t *pages; /* tell which rows only pad; NULL if none does */
     uint32_t n_rows;
 } live_rows;
 
@@ -71,6 +83,26 @@ static void end_branch(const pd_network *network, const pd_branch_weights *weigh
                                                     .norm = weights->output_norm,
                                                     .n_rows = live.n_rows,
                                                     .width = network->config.hidden_size});
+}
+
+static void run_mlp(const pd_network *network, const pd_layer_weights *layer, live_rows live) {
+    if (!layer->router) {
+        start_branch(network, &layer->mlp, live, network->config.activation, network->mlp);
+        end_branch(network, &layer->mlp, live, network->mlp);
+        return;
+    }
+    pd_experts_op op = {.out = live.residual,
+                        .in = live.residual,
+                        .scratch = network->experts,
+                        .norm = layer->mlp.norm,
+                        .router = layer->router,
+                        .input = layer->mlp.input,
+                        .output = layer->mlp.output,
+                        .activation = network->config.activation,
+                        .renormalised = network->config.experts.renormalised,
+                        .pages = live.pages,
+                        .n_rows = live.n_rows};
+    network->device->ops->experts(network->device, &op);
 }
 
 static pd_kv_layer store_kv(const pd_network *network, uint32_t layer, const pd_rows *rows) {
@@ -114,7 +146,8 @@ void pd_network_forward(const pd_network *network, const pd_rows *rows) {
     const pd_model_config *config = &network->config;
     const pd_weights *weights = &network->weights;
     pd_device *device = network->device;
-    live_rows live = {.residual = network->residual, .attended = network->attended, .n_rows = rows->n_rows};
+    live_rows live = {
+        .residual = network->residual, .attended = network->attended, .pages = rows->pages[0], .n_rows = rows->n_rows};
     device->ops->embed(device, &(pd_embed_op){.out = live.residual,
                                               .table = weights->tokens,
                                               .position_table = weights->positions,
@@ -133,8 +166,7 @@ void pd_network_forward(const pd_network *network, const pd_rows *rows) {
         pd_attn_run(network->attention, network->kv.places[i].group, &pool, network->q, network->attended);
         if (last && rows->n_logit_rows < live.n_rows) live = keep_logit_rows(network, rows);
         end_branch(network, &layer->attention, live, live.attended);
-        start_branch(network, &layer->mlp, live, config->activation, network->mlp);
-        end_branch(network, &layer->mlp, live, network->mlp);
+        run_mlp(network, layer, live);
     }
     device->ops->linear(device, &(pd_linear_op){.out = network->logits,
                                                 .in = live.residual,

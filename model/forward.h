@@ -16,6 +16,7 @@ typedef struct {
     void *residual, *qkv, *q, *attended, *mlp;
     void *branch;         /* a branch's output before its norm */
     void *logit_residual; /* the rows of the residual that get logits */
+    pd_experts_scratch *experts;
     float *logits;
     int32_t *last_tokens; /* by slot */
 } pd_network;

@@ -113,8 +113,17 @@ static pd_status load(pd_model *model, const pd_checkpoint *checkpoint, const pd
     return PD_OK;
 }
 
+static void log_model(const pd_model_config *config, const pd_model_options *options) {
+    const char *fp8 = !config->fp8 ? "" : config->stored_in_fp8 ? " and FP8" : ", rounded to FP8";
+    pd_log_info("model: %s, %u layers, %s weights in %s%s", config->family->model_type, config->n_layers,
+                options->dummy_weights ? "random" : "stored", pd_dtype_name(config->dtype), fp8);
+    if (config->experts.n_experts)
+        pd_log_info("experts: %u of %u for each token", config->experts.n_chosen, config->experts.n_experts);
+}
+
 /* What cannot run deterministically, or NULL. */
 static const char *varies_with_batch(const pd_model_config *config, const pd_model_options *options) {
+    if (config->experts.n_experts) return "a mixture of experts";
     if (config->fp8) return "an FP8 checkpoint";
     if (options->quantization == PD_QUANTIZATION_FP8) return "--quantization fp8";
     if (options->fp8_kv) return "--kv-cache-dtype fp8";
@@ -131,8 +140,7 @@ pd_status pd_model_load(const pd_model_config *config, const pd_model_options *o
     if (!model) return pd_fail_no_memory(err);
     model->network.config = *config;
     if (options->quantization == PD_QUANTIZATION_FP8 && !config->fp8) model->network.config.fp8 = PD_FP8_PER_OUTPUT;
-    pd_log_info("model: %s, %u layers, %s weights in %s", config->family->model_type, config->n_layers,
-                options->dummy_weights ? "random" : "stored", pd_dtype_name(config->dtype));
+    log_model(&model->network.config, options);
     pd_checkpoint *checkpoint = NULL;
     pd_status status = options->dummy_weights ? PD_OK : pd_checkpoint_open(options->folder, &checkpoint, err);
     model->phase_start_ns = pd_now_ns();

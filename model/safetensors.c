@@ -142,23 +142,29 @@ bool pd_safetensors_has(const pd_safetensors *file, const char *name) {
 }
 
 static pd_status read_type(const json_t *entry, pd_dtype *out, pd_error *err) {
-    static const char *const names[] = {[PD_F32] = "F32", [PD_F16] = "F16", [PD_BF16] = "BF16"};
+    static const char *const names[] = {
+        [PD_F32] = "F32", [PD_F16] = "F16", [PD_BF16] = "BF16", [PD_FP8_E4M3] = "F8_E4M3"};
     const char *name = json_string_value(json_object_get(entry, "dtype"));
     if (!name) return pd_fail(err, PD_INVALID, "it has no dtype");
     for (*out = 0; *out < PD_COUNT(names); ++*out)
         if (strcmp(name, names[*out]) == 0) return PD_OK;
-    return pd_fail(err, PD_UNSUPPORTED, "its dtype %.32s is not supported (these are: BF16, F16, F32)", name);
+    return pd_fail(err, PD_UNSUPPORTED, "its dtype %.32s is not supported (these are: BF16, F16, F32, F8_E4M3)", name);
 }
 
 static pd_status check_shape(const json_t *entry, pd_shape want, pd_error *err) {
     const json_t *shape = json_object_get(entry, "shape");
     if (!json_is_array(shape)) return pd_fail(err, PD_INVALID, "it has no shape");
     size_t rank = json_array_size(shape);
-    json_int_t n_rows = rank < 2 ? 1 : json_integer_value(json_array_get(shape, 0));
+    json_int_t n_rows = rank < 2 ? 1 : json_integer_value(json_array_get(shape, rank - 2));
     json_int_t n_columns = rank < 1 ? 1 : json_integer_value(json_array_get(shape, rank - 1));
-    if (rank <= 2 && n_rows == want.n_rows && n_columns == want.n_columns) return PD_OK;
+    bool stacked_as_wanted =
+        want.n_matrices ? rank == 3 && json_integer_value(json_array_get(shape, 0)) == want.n_matrices : rank <= 2;
+    if (stacked_as_wanted && n_rows == want.n_rows && n_columns == want.n_columns) return PD_OK;
     char got[64] = {0};
     json_dumpb(shape, got, sizeof got - 1, 0);
+    if (want.n_matrices)
+        return pd_fail(err, PD_INVALID, "its shape is %s, but config.json implies [%u, %u, %u]", got, want.n_matrices,
+                       want.n_rows, want.n_columns);
     if (want.n_rows == 1)
         return pd_fail(err, PD_INVALID, "its shape is %s, but config.json implies [%u]", got, want.n_columns);
     return pd_fail(err, PD_INVALID, "its shape is %s, but config.json implies [%u, %u]", got, want.n_rows,
@@ -172,7 +178,7 @@ static pd_status read_tensor(const pd_safetensors *file, const char *name, pd_sh
     if (!read_extent(name, entry, &place)) return pd_fail(err, PD_INVALID, "it is missing");
     PD_TRY(read_type(entry, &out->type, err));
     PD_TRY(check_shape(entry, shape, err));
-    uint64_t size = (uint64_t)shape.n_rows * shape.n_columns * pd_dtype_size(out->type);
+    uint64_t size = pd_shape_size(shape) * pd_dtype_size(out->type);
     if (place.end - place.begin != size)
         return pd_fail(err, PD_INVALID,
                        "its data_offsets span %" PRIu64 " bytes, but its shape and dtype need %" PRIu64,

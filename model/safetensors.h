@@ -10,7 +10,12 @@ typedef struct pd_safetensors pd_safetensors;
 /* A vector has one row, and a scalar one row of one column. */
 typedef struct {
     uint32_t n_rows, n_columns;
+    uint32_t n_matrices; /* in a tensor of three dimensions, and otherwise 0 */
 } pd_shape;
+
+static inline uint64_t pd_shape_size(pd_shape shape) {
+    return (uint64_t)shape.n_rows * shape.n_columns * (shape.n_matrices ? shape.n_matrices : 1);
+}
 
 /* Valid until its file is closed. */
 typedef struct {
@@ -25,7 +30,7 @@ pd_status pd_safetensors_open(const char *path, pd_safetensors **out, pd_error *
 void pd_safetensors_close(pd_safetensors *file);
 
 bool pd_safetensors_has(const pd_safetensors *file, const char *name);
-/* Fails unless the tensor is there, in float32, float16 or bfloat16, with this shape. */
+/* Fails unless the tensor is there, in one of pd_dtype's types, with this shape. */
 pd_status pd_safetensors_get(const pd_safetensors *file, const char *name, pd_shape shape, pd_tensor *out,
                              pd_error *err);
 /* Reads the whole file, and appends bytes that stand for its content. Fails if it was written since it was opened. */

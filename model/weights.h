@@ -14,6 +14,7 @@ typedef struct {
 
 typedef struct {
     pd_branch_weights attention, mlp;
+    pd_matrix *router; /* only in a sparse layer, whose MLP's matrices are stacks */
     pd_norm q_norm, k_norm;
     float key_scale, value_scale; /* for an FP8 pool */
 } pd_layer_weights;

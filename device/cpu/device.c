@@ -31,6 +31,7 @@ static pd_status reserve(pd_device *device, const pd_device_limits *limits, pd_e
     pd_cpu *cpu = pd_cpu_of(device);
     size_t row_floats = PD_ROUND_UP((size_t)limits->max_inputs, PD_RUN_INPUTS);
     size_t sample_floats = PD_ROUND_UP((size_t)limits->vocab_size, PD_RUN_INPUTS) * PD_SAMPLE_FLOATS_PER_TOKEN;
+    cpu->max_rows = limits->max_rows;
     cpu->packed_floats = PD_MAX(limits->max_rows, limits->max_logit_rows) * row_floats;
     cpu->thread_floats = PD_MAX(2 * row_floats, sample_floats);
     PD_TRY(alloc(device, cpu->packed_floats * sizeof(float), (void **)&cpu->packed_rows, err));
@@ -77,14 +78,17 @@ static const pd_device_ops cpu_ops = {
     .alloc = alloc,
     .alloc_host = alloc,
     .load_matrix = pd_cpu_load_matrix,
+    .load_stack = pd_cpu_load_stack,
     .finish_loading = finish,
     .reserve = reserve,
+    .reserve_experts = pd_cpu_reserve_experts,
     .upload = copy_bytes,
     .download = copy_bytes,
     .write = copy_bytes,
     .copy = copy,
     .embed = pd_cpu_embed,
     .linear = pd_cpu_linear,
+    .experts = pd_cpu_experts,
     .add_norm = pd_cpu_add_norm,
     .gather = pd_cpu_gather,
     .store_kv = pd_cpu_store_kv,

@@ -21,7 +21,8 @@ typedef struct {
 
     /* Each run of PD_RUN_INPUTS results starts `run_stride` floats after the last. */
     void (*normalize)(float *out, size_t run_stride, const float *in, uint32_t width, const pd_norm *norm);
-    void (*add)(float *to, const float *from, uint32_t count);
+    /* to += gain * from */
+    void (*add)(float *to, const float *from, float gain, uint32_t count);
     /* Turns each pair (head[i], head[i + n_pairs]). */
     void (*rotate)(float *head, const float *cosines, const float *sines, uint32_t n_pairs);
     /* Zeroes what is NaN or at least `limit` in size, and tells whether there was any. */

@@ -2,6 +2,7 @@
 #ifndef PD_DEVICE_CPU_PRODUCT_KERNEL_H
 #define PD_DEVICE_CPU_PRODUCT_KERNEL_H
 
+#include "base/math.h"
 #include "device/cpu/kernels.h"
 #include "device/cpu/vector.h"
 
@@ -56,9 +57,31 @@ static void finish_tile(const pd_cpu_tile *tile, const vec *sums) {
 
 VEC_INLINE vec load_weights(const char *from, size_t panel, size_t half, pd_dtype type) {
     size_t column = half * PD_HALF_COLUMNS + panel * VEC_LANES;
+    if (type == PD_FP8_E4M3) return vec_load_small_fp8(from + column);
     if (type != PD_BF16) return vec_load_as(from + column * pd_dtype_size(type), type);
     vec_u32 pairs = (vec_u32)vec_load(from + panel * sizeof(vec));
     return (vec)(half ? pairs & 0xffff0000U : pairs << 16);
+}
+
+/* One input of each row, times its weights in one panel. */
+VEC_INLINE void add_products(vec sums[][2], const char *weights, size_t panel, const float *in, size_t n_rows,
+                             pd_dtype type) {
+    vec first = load_weights(weights, panel, 0, type), second = load_weights(weights, panel, 1, type);
+    VEC_UNROLL for (size_t row = 0; row < n_rows; row++) {
+        vec x = vec_splat(in[row * PD_RUN_INPUTS]);
+        sums[row][0] = vec_fma(first, x, sums[row][0]);
+        sums[row][1] = vec_fma(second, x, sums[row][1]);
+    }
+}
+
+/* A scale costs one product for a whole span, because it is applied to the span's sum. */
+VEC_INLINE void keep_sum(const pd_cpu_tile *tile, vec *total, vec sum, size_t span, size_t column, pd_dtype type) {
+    if (type == PD_FP8_E4M3) {
+        const pd_matrix *m = tile->op->matrix;
+        vec scale = vec_load(m->scales + ((size_t)tile->strip * m->n_spans + span) * PD_STRIP_COLUMNS + column);
+        sum = vec_fma(sum, scale * VEC_FP8_GAIN, span ? *total : vec_splat(0));
+    }
+    *total = sum;
 }
 
 VEC_INLINE void multiply_panels(const pd_cpu_tile *tile, strip_sums out, size_t first_panel, size_t n_panels,
@@ -69,26 +92,22 @@ VEC_INLINE void multiply_panels(const pd_cpu_tile *tile, strip_sums out, size_t 
     const char *upcoming = tile->upcoming + first_panel * tile->upcoming_bytes / STRIP_PANELS;
     size_t upcoming_step = (tile->upcoming_bytes * n_panels / STRIP_PANELS + m->padded_inputs - 1) / m->padded_inputs;
 
-    vec sums[MAX_TILE_ROWS][2]; /* by panel, then row */
-    VEC_UNROLL for (size_t i = 0; i < n_panels * n_rows; i++) sums[i][0] = sums[i][1] = vec_splat(0);
-    const float *end = tile->in + m->padded_inputs * n_rows;
-    for (const float *run = tile->in; run < end; run += PD_RUN_INPUTS * n_rows) {
-        for (const float *in = run; in < run + PD_RUN_INPUTS; in++, weights += step, upcoming += upcoming_step) {
-            __builtin_prefetch(upcoming, 0, 2);
-            VEC_UNROLL for (size_t panel = 0; panel < n_panels; panel++) {
-                vec first = load_weights(weights, first_panel + panel, 0, type);
-                vec second = load_weights(weights, first_panel + panel, 1, type);
-                VEC_UNROLL for (size_t row = 0; row < n_rows; row++) {
-                    vec x = vec_splat(in[row * PD_RUN_INPUTS]);
-                    sums[panel * n_rows + row][0] = vec_fma(first, x, sums[panel * n_rows + row][0]);
-                    sums[panel * n_rows + row][1] = vec_fma(second, x, sums[panel * n_rows + row][1]);
-                }
+    for (size_t span = 0; span < (type == PD_FP8_E4M3 ? m->n_spans : 1); span++) {
+        vec sums[MAX_TILE_ROWS][2]; /* by panel, then row */
+        VEC_UNROLL for (size_t i = 0; i < n_panels * n_rows; i++) sums[i][0] = sums[i][1] = vec_splat(0);
+        const float *end = tile->in + PD_MIN((span + 1) * m->span_inputs, m->padded_inputs) * n_rows;
+        for (const float *run = tile->in + span * m->span_inputs * n_rows; run < end; run += PD_RUN_INPUTS * n_rows) {
+            for (const float *in = run; in < run + PD_RUN_INPUTS; in++, weights += step, upcoming += upcoming_step) {
+                __builtin_prefetch(upcoming, 0, 2);
+                VEC_UNROLL for (size_t panel = 0; panel < n_panels; panel++)
+                    add_products(sums + panel * n_rows, weights, first_panel + panel, in, n_rows, type);
             }
         }
-    }
-    VEC_UNROLL for (size_t i = 0; i < n_panels * n_rows; i++) {
-        out[i % n_rows][0][first_panel + i / n_rows] = sums[i][0];
-        out[i % n_rows][1][first_panel + i / n_rows] = sums[i][1];
+        VEC_UNROLL for (size_t i = 0; i < n_panels * n_rows; i++) {
+            size_t panel = first_panel + i / n_rows;
+            keep_sum(tile, &out[i % n_rows][0][panel], sums[i][0], span, panel * VEC_LANES, type);
+            keep_sum(tile, &out[i % n_rows][1][panel], sums[i][1], span, PD_HALF_COLUMNS + panel * VEC_LANES, type);
+        }
     }
 }
 
@@ -121,6 +140,7 @@ static void multiply(const pd_cpu_tile *tile) {
     switch (tile->op->matrix->type) {
     case PD_BF16: multiply_type(tile, sums, PD_BF16); break;
     case PD_F16: multiply_type(tile, sums, PD_F16); break;
+    case PD_FP8_E4M3: multiply_type(tile, sums, PD_FP8_E4M3); break;
     default: multiply_type(tile, sums, PD_F32); break;
     }
     finish_tile(tile, (const vec *)sums);

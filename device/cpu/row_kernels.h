@@ -34,9 +34,11 @@ static void normalize(float *out, size_t run_stride, const float *in, uint32_t w
     }
 }
 
-static void add(float *to, const float *from, uint32_t count) {
+static void add(float *to, const float *from, float gain, uint32_t count) {
     for (size_t i = 0; i < count; i += VEC_LANES)
-        vec_store_some(to + i, count - i, vec_load_some(to + i, count - i, 0) + vec_load_some(from + i, count - i, 0));
+        vec_store_some(
+            to + i, count - i,
+            vec_fma(vec_splat(gain), vec_load_some(from + i, count - i, 0), vec_load_some(to + i, count - i, 0)));
 }
 
 static void rotate(float *head, const float *cosines, const float *sines, uint32_t n_pairs) {

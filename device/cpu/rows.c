@@ -28,7 +28,7 @@ static void embed_row(void *context, uint32_t row, uint32_t thread) {
     if (!op->position_table) return;
     float *position = pd_cpu_scratch(job->cpu, thread, width);
     pd_cpu_matrix_row(op->position_table, (uint32_t)op->positions[row], position);
-    job->cpu->kernels->add(out, position, width);
+    job->cpu->kernels->add(out, position, 1, width);
 }
 
 void pd_cpu_embed(pd_device *device, const pd_embed_op *op) {
@@ -41,7 +41,7 @@ static void add_norm_row(void *context, uint32_t row, uint32_t thread) {
     size_t start = (size_t)row * op->width;
     float *normalized = pd_cpu_scratch(job->cpu, thread, op->width);
     job->cpu->kernels->normalize(normalized, PD_RUN_INPUTS, (const float *)op->in + start, op->width, &op->norm);
-    job->cpu->kernels->add((float *)op->out + start, normalized, op->width);
+    job->cpu->kernels->add((float *)op->out + start, normalized, 1, op->width);
 }
 
 void pd_cpu_add_norm(pd_device *device, const pd_add_norm_op *op) {

@@ -98,8 +98,10 @@ VEC_INLINE vec vec_load_f16(const void *from) {
 }
 #endif
 
-/* Finite values only. Moved into a float16's fields, an E4M3 number is 256 times too small. */
-VEC_INLINE vec vec_load_fp8(const void *from) {
+/* Finite values only. Moved into a float16's fields, an E4M3 number is this many times too small. */
+#define VEC_FP8_GAIN 256.0F
+
+VEC_INLINE vec vec_load_small_fp8(const void *from) {
 #if VEC_LANES == 16
     vec_u16 extended = (vec_u16)_mm256_cvtepi8_epi16(_mm_loadu_si128(from));
 #elif VEC_LANES == 8
@@ -108,8 +110,10 @@ VEC_INLINE vec vec_load_fp8(const void *from) {
     vec_u16 extended = __builtin_convertvector(*(const vec_i8_unaligned *)from, vec_u16);
 #endif
     vec_u16 halves = extended << 7 & 0xbfff;
-    return vec_load_f16(&halves) * 256.0F;
+    return vec_load_f16(&halves);
 }
+
+VEC_INLINE vec vec_load_fp8(const void *from) { return vec_load_small_fp8(from) * VEC_FP8_GAIN; }
 
 VEC_INLINE vec vec_load_as(const void *from, pd_dtype type) {
     switch (type) {

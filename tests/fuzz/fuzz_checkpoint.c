@@ -33,7 +33,7 @@ static void read_tensor(const pd_checkpoint *checkpoint, const char *name, pd_sh
     pd_tensor tensor;
     pd_error err = {0};
     if (!fuzz_accepted(pd_checkpoint_get(checkpoint, name, shape, &tensor, &err), &err)) return;
-    size_t size = (size_t)shape.n_rows * shape.n_columns * pd_dtype_size(tensor.type);
+    size_t size = pd_shape_size(shape) * pd_dtype_size(tensor.type);
     PD_ASSERT(pd_checkpoint_has(checkpoint, name) && tensor.offset <= file_size && size <= file_size - tensor.offset);
     pd_checksum(tensor.data, size);
 }
@@ -42,8 +42,9 @@ static void read_weights(size_t file_size) {
     pd_checkpoint *checkpoint = NULL;
     pd_error err = {0};
     if (!fuzz_accepted(pd_checkpoint_open(fuzz_folder(), &checkpoint, &err), &err)) return;
-    read_tensor(checkpoint, "matrix", (pd_shape){2, 3}, file_size);
-    read_tensor(checkpoint, "vector", (pd_shape){1, 2}, file_size);
+    read_tensor(checkpoint, "matrix", (pd_shape){2, 3, 0}, file_size);
+    read_tensor(checkpoint, "vector", (pd_shape){1, 2, 0}, file_size);
+    read_tensor(checkpoint, "stack", (pd_shape){2, 3, 2}, file_size);
     pd_checkpoint_close(checkpoint);
 }
 

@@ -125,18 +125,6 @@ def test_settings(model, refusal, change, cause):
 
 
 @pytest.mark.parametrize(
-    ("name", "cause"),
-    [
-        ("Mixtral-8x7B-v0.1", "mixtral"),
-        ("Qwen3-30B-A3B", "qwen3_moe"),
-        ("Qwen3-32B-FP8", "quantization_config"),
-    ],
-)
-def test_published_configs(shared_data, refusal, name, cause):
-    refusal(shared_data / "configs" / name, "config.json", cause)
-
-
-@pytest.mark.parametrize(
     ("file", "content", "cause"),
     [
         ("config.json", b'{"model_type": "llama",\n', "invalid JSON on line 2"),

@@ -33,6 +33,7 @@ class Spec:
     config: dict[str, Any] = field(default_factory=dict)
     stored: str = "bfloat16"
     sharded: bool = False
+    fused_experts: bool = False  # as transformers 5 holds them, in place of the published form
     outliers: bool = False
     edit: Callable[[Path], None] | None = None  # turns the saved folder into another form that is in use
 
@@ -135,6 +136,9 @@ GEMMA = {
 }
 SMALL_GEMMA = GEMMA | {"num_hidden_layers": 3, "sliding_window_pattern": 2, "query_pre_attn_scalar": 96}
 WIDE_HEADS = {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 256}
+MIXTRAL = {"num_local_experts": 4, "intermediate_size": 176, "sliding_window": 100}
+QWEN3_MOE = {"num_experts": 12, "num_experts_per_tok": 3, "moe_intermediate_size": 96, "norm_topk_prob": True}
+SOME_DENSE_LAYERS = {"num_hidden_layers": 4, "decoder_sparse_step": 2, "mlp_only_layers": [3], "norm_topk_prob": False}
 WIDTHS_OF_8B = {
     "hidden_size": 4096,
     "intermediate_size": 14336,
@@ -151,9 +155,14 @@ SPECS = {
     "llama-linear": Spec("llama", rope("linear", factor=4.0) | TIED, edit=with_head_only),
     "llama-yarn": Spec("llama", TUNED_YARN_ROPE, edit=claiming_tied),
     "mistral": Spec("mistral", {"sliding_window": 100, "head_dim": 128, "num_key_value_heads": 1}),
+    "mixtral": Spec("mixtral", MIXTRAL, edit=as_transformers_4),
+    "mixtral-fused": Spec("mixtral", MIXTRAL | {"sliding_window": None}, "float32", fused_experts=True),
     "qwen2": Spec("qwen2", YARN_ROPE | LATE_WINDOW | {"num_attention_heads": 14}, edit=as_transformers_4),
     "qwen3": Spec("qwen3", rope("default", 1e6) | TIED | {"head_dim": 128}, edit=with_head_copy),
     "qwen3-window": Spec("qwen3", LATE_WINDOW | {"attention_bias": True}),
+    "qwen3-moe": Spec("qwen3_moe", QWEN3_MOE, sharded=True),
+    "qwen3-moe-mixed": Spec("qwen3_moe", QWEN3_MOE | SOME_DENSE_LAYERS | {"use_sliding_window": True, "sliding_window": 70},
+                            fused_experts=True),
     "gemma3": Spec("gemma3_text", GEMMA | WIDE_HEADS),
     "gemma3-v4": Spec("gemma3_text", SMALL_GEMMA, edit=as_transformers_4),
     "gemma3-multimodal": Spec("gemma3", SMALL_GEMMA, edit=with_newer_prefix),
@@ -185,7 +194,7 @@ def randomize(model: Any, spec: Spec) -> None:
         elif any(table in name for table in ("embed_tokens", "lm_head", "wte", "wpe")):
             tensor.normal_(0, (1 if spec.model_type.startswith("gemma") else 2) / math.sqrt(hidden_size))
         else:
-            n_inputs = tensor.shape[0 if spec.model_type == "gpt2" else 1]
+            n_inputs = tensor.shape[0 if spec.model_type == "gpt2" else -1]
             tensor.normal_(0, (2 if "q_proj" in name else 1) / math.sqrt(n_inputs))
 
 
@@ -208,7 +217,9 @@ def write_checkpoint(spec: Spec, folder: Path, device: str = "cpu") -> Path:
         randomize(model, spec)
         if spec.outliers:
             plant_outliers(model)
-    model.to(getattr(torch, spec.stored)).save_pretrained(folder, max_shard_size="300KB" if spec.sharded else "50GB")
+    model.to(getattr(torch, spec.stored)).save_pretrained(
+        folder, max_shard_size="300KB" if spec.sharded else "50GB", save_original_format=not spec.fused_experts
+    )
     if spec.edit:
         spec.edit(folder)
     return folder
