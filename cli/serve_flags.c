@@ -9,6 +9,7 @@
 #define GIB (1024.0 * 1024 * 1024)
 #define MAX_GIB 1e9
 #define MAX_SECONDS 1e9
+#define SESSION_SHARE 0.5
 
 /* A CPU is near its full rate at this size, and a new request waits for the two steps that are ahead of it. */
 enum { CPU_DECODE_STEP_TOKENS = 128 };
@@ -121,6 +122,16 @@ static const pd_flag pool[] = {
 
 #define SECONDS .value_name = "SECONDS", .min = 0.001, .max = MAX_SECONDS
 
+static const pd_flag sessions[] = {
+    {"attention-only", FIELD(loading.weightless), .help = "serve only attention: load no weights and no tokenizer"},
+    {"attention-pool-share", FIELD(session_share), .max = 1,
+     .help = "of the KV pool, for sessions; by default 0.5, or 1 with --attention-only; 0 turns the service off"},
+    {"max-attention-sessions", FIELD(max_sessions), .help = "open at once", .preset = "4096", .min = 1, .max = 1 << 20},
+    {"attention-idle-timeout", FIELD(session_timeout_s), .help = "a session without calls is then closed",
+     .preset = "600", SECONDS},
+    {0},
+};
+
 static const pd_flag limits[] = {
     {"max-connections", FIELD(limits.max_connections), .help = "open at once", .min = 1},
     {"max-streams", FIELD(limits.max_streams), .help = "of one HTTP/2 connection", .min = 1, .max = INT32_MAX},
@@ -170,7 +181,6 @@ static const pd_flag accepted[] = {
 };
 
 static const pd_flag refused[] = {
-    {"attention-only", FIELD(attention_only), .help = "attention as a service"},
     {"enable-lora", FIELD(lora), .help = "LoRA adapters"},
     {"enable-log-requests", FIELD(log_requests), .help = "prompts in the log"},
     {0},
@@ -182,6 +192,7 @@ const pd_flag_group pd_serve_flag_groups[] = {
     {.title = "Device", .flags = device},
     {.title = "Batching", .flags = batching},
     {.title = "KV pool", .flags = pool},
+    {.title = "The Attention service", .flags = sessions},
     {.title = "Limits on clients (docs/operations.md has the defaults)", .flags = limits},
     {.title = "Accepted for vLLM's sake", .flags = accepted},
     {.title = "Not supported", .flags = refused},
@@ -209,7 +220,10 @@ pd_status pd_serve_check_options(const pd_serve_options *options, pd_error *err)
         {options->model && options->model_flag, "give MODEL or --model, not both"},
         {options->speculative_config && options->loading.deterministic,
          "--deterministic excludes --speculative-config"},
-        {options->attention_only, "--attention-only is not supported"},
+        {options->loading.weightless && (has_tier || options->quantization || options->speculative_config),
+         "--attention-only excludes --kv-host-gib, --kv-disk-dir, --quantization and --speculative-config"},
+        {options->loading.weightless && options->session_share.given && options->session_share.value == 0,
+         "--attention-only needs an --attention-pool-share above 0"},
         {options->lora, "--enable-lora is not supported: merge the adapter into the weights"},
         {options->log_requests, "--enable-log-requests is not supported: prompts are never logged"},
         {options->ssl_keyfile && !options->ssl_certfile, "--ssl-keyfile needs --ssl-certfile"},
@@ -264,6 +278,10 @@ pd_status pd_serve_engine_config(const pd_serve_options *options, pd_device_kind
     config.host_tier_bytes = (uint64_t)(options->kv_host_gib * GIB);
     config.disk_dir = options->kv_disk_dir;
     if (options->kv_disk_gib > 0) config.disk_tier_bytes = (uint64_t)(options->kv_disk_gib * GIB);
+    config.sessions = (pd_sessions_config){.pool_share = options->loading.weightless ? 1 : SESSION_SHARE,
+                                           .max_sessions = options->max_sessions,
+                                           .idle_timeout_s = options->session_timeout_s};
+    if (options->session_share.given) config.sessions.pool_share = options->session_share.value;
     *out = config;
     return read_speculation(options, &out->speculation, err);
 }

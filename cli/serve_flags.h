@@ -30,11 +30,15 @@ typedef struct {
     double kv_host_gib, kv_disk_gib;
     const char *kv_disk_dir;
 
+    pd_optional_real session_share;
+    uint32_t max_sessions;
+    double session_timeout_s;
+
     pd_server_limits limits;
     pd_optional_real shutdown_timeout;
 
     /* vLLM's, which change nothing here or are refused */
-    bool ignored_switch, chunked_prefill, attention_only, lora, log_requests;
+    bool ignored_switch, chunked_prefill, lora, log_requests;
     double ignored_number;
     uint32_t tensor_parallel_size, pipeline_parallel_size, data_parallel_size;
     const char *ignored_text;
@@ -50,6 +54,7 @@ pd_status pd_serve_check_options(const pd_serve_options *options, pd_error *err)
 const char *pd_serve_model_name(const pd_serve_options *options);
 /* All but the folders. */
 pd_model_options pd_serve_model_options(const pd_serve_options *options);
+/* All but the attender. */
 pd_status pd_serve_engine_config(const pd_serve_options *options, pd_device_kind kind, pd_engine_config *out,
                                  pd_error *err);
 pd_server_config pd_serve_server_config(const pd_serve_options *options);

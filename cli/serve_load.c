@@ -4,14 +4,15 @@
 #include "base/log.h"
 #include "base/thread.h"
 #include "cli/progress.h"
+#include "model/weightless.h"
 
 #include <stdlib.h>
 
-static pd_status find_folders(pd_served_model *served, bool dummy_weights, pd_error *err) {
+static pd_status find_folders(pd_served_model *served, bool skip_weights, pd_error *err) {
     const pd_serve_options *options = served->options;
     pd_hub_options hub = {.revision = options->revision,
                           .cache_dir = options->download_dir,
-                          .skip_weights = dummy_weights,
+                          .skip_weights = skip_weights,
                           .on_progress = pd_show_download};
     PD_TRY(pd_hub_resolve(pd_serve_model_name(options), &hub, &served->folder, err));
     if (!options->tokenizer) return PD_OK;
@@ -22,7 +23,7 @@ static pd_status find_folders(pd_served_model *served, bool dummy_weights, pd_er
 
 static pd_status load_text(pd_served_model *served, pd_error *err) {
     const pd_serve_options *options = served->options;
-    if (options->skip_tokenizer) return PD_OK;
+    if (options->skip_tokenizer || options->loading.weightless) return PD_OK;
     const char *folder = options->tokenizer ? served->tokenizer_folder.data : served->folder.data;
     uint64_t start_ns = pd_now_ns();
     pd_status status = pd_tokenizer_load(folder, &served->tokenizer, err);
@@ -95,6 +96,7 @@ static pd_status start_engine(pd_served_model *served, pd_error *err) {
                 limits->max_tokens);
     pd_engine_config config;
     PD_TRY(pd_serve_engine_config(served->options, pd_model_device_kind(served->model), &config, err));
+    if (config.sessions.pool_share > 0) config.sessions.attender = pd_model_attender(served->model);
     return pd_engine_new(stepper, &config, &served->engine, err);
 }
 
@@ -147,9 +149,13 @@ pd_status pd_served_model_load(void *context, pd_generator_config *out, pd_error
     const pd_serve_options *options = served->options;
     pd_model_options model_options = pd_serve_model_options(options);
     pd_model_config config;
-    PD_TRY(find_folders(served, model_options.dummy_weights, err));
-    PD_TRY(pd_model_config_read(served->folder.data, &config, err));
-    PD_TRY(read_sampling_defaults(served, config.vocab_size, &out->defaults, err));
+    PD_TRY(find_folders(served, model_options.dummy_weights || model_options.weightless, err));
+    if (model_options.weightless) {
+        PD_TRY(pd_weightless_config_read(served->folder.data, &config, err));
+    } else {
+        PD_TRY(pd_model_config_read(served->folder.data, &config, err));
+        PD_TRY(read_sampling_defaults(served, config.vocab_size, &out->defaults, err));
+    }
     PD_TRY(load_model_and_text(served, &config, model_options, err));
     PD_TRY(add_template_defaults(served, err));
     PD_TRY(choose_reply_format(served, &out->reply_format, err));
@@ -161,6 +167,7 @@ pd_status pd_served_model_load(void *context, pd_generator_config *out, pd_error
     out->tokenizer = served->tokenizer;
     out->chat_template = served->chat_template;
     out->escape_special_tokens = options->escape_special_tokens;
+    out->attention_only = model_options.weightless;
     out->root = served->default_name = pd_serve_model_name(options);
     out->names = options->served_names.count ? options->served_names.items : &served->default_name;
     out->n_names = options->served_names.count ? options->served_names.count : 1;

@@ -18,4 +18,3 @@ target_link_libraries(paged_client PRIVATE pd_proto uv nghttp2)
 target_link_options(paged_client PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(paged_client PROPERTIES LINKER_LANGUAGE C VERSION ${PROJECT_VERSION} SOVERSION 0
                                               PUBLIC_HEADER paged_client.h)
-install(TARGETS paged_client)

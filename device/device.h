@@ -98,6 +98,7 @@ struct pd_device {
     pd_dtype activation_type;
     bool deterministic;    /* as configured; set by pd_device_open */
     void *module;          /* the CUDA module's handle; NULL on the CPU */
+    void *stream;          /* the compute stream, as the attention library takes it; NULL on the CPU */
     char description[160]; /* for the log: the hardware, and the libraries or instruction set in use */
     char reason[256];      /* for the log: why this device was chosen */
 };

@@ -13,6 +13,7 @@ enum { STAGING_BYTES = 128 << 20, MIN_STAGING_PAGES = 8, MAX_STAGING_PAGES = 2 *
 struct pd_engine {
     pd_stepper *stepper;
     pd_kv_store *disk;
+    pd_sessions *sessions;
     pd_core core;
     pd_loop *loop;
     pd_ledger ledger;
@@ -49,7 +50,14 @@ static pd_status start(pd_engine *engine, const pd_engine_config *config, pd_err
         PD_TRY(pd_kv_disk_open(config->disk_dir, config->disk_tier_bytes, page_bytes, &engine->disk, err));
     size_t staging_pages = PD_MAX(MIN_STAGING_PAGES, PD_MIN(STAGING_BYTES / page_bytes, MAX_STAGING_PAGES));
     PD_TRY(pd_core_init(&engine->core, stepper, config, engine->disk, (uint32_t)staging_pages, err));
-    return pd_loop_start(&engine->core, &engine->loop, err);
+    if (config->sessions.attender) {
+        PD_TRY(pd_sessions_new(&config->sessions, stepper->layout.n_pages - 1, &engine->sessions, err));
+        pd_scheduler_lend_to(engine->core.scheduler, pd_sessions_lender(engine->sessions));
+    }
+    PD_TRY(pd_loop_start(&engine->core, &engine->loop, err));
+    if (engine->sessions)
+        pd_kv_lender_set_wake(pd_sessions_lender(engine->sessions), PD_LENDER_OWNER, pd_loop_nudge, engine->loop);
+    return PD_OK;
 }
 
 pd_status pd_engine_new(pd_stepper *stepper, const pd_engine_config *config, pd_engine **out, pd_error *err) {
@@ -66,7 +74,9 @@ pd_status pd_engine_new(pd_stepper *stepper, const pd_engine_config *config, pd_
 
 void pd_engine_free(pd_engine *engine) {
     if (!engine) return;
+    if (engine->sessions) pd_kv_lender_set_wake(pd_sessions_lender(engine->sessions), PD_LENDER_OWNER, NULL, NULL);
     if (engine->loop) pd_loop_stop(engine->loop);
+    pd_sessions_free(engine->sessions);
     pd_kv_disk_close(engine->disk);
     pd_core_free(&engine->core);
     pd_ledger_free(&engine->ledger);
@@ -77,13 +87,22 @@ void pd_engine_set_wake(pd_engine *engine, void (*wake)(void *context), void *co
     pd_loop_set_wake(engine->loop, wake, context);
 }
 
+pd_sessions *pd_engine_sessions(pd_engine *engine) { return engine->sessions; }
+
 uint32_t pd_engine_max_request_tokens(const pd_engine *engine) {
     return pd_engine_fitting_tokens(&engine->stepper->layout, &engine->stepper->limits);
 }
 
-pd_engine_stats pd_engine_get_stats(pd_engine *engine) { return pd_loop_stats(engine->loop); }
+pd_engine_stats pd_engine_get_stats(pd_engine *engine) {
+    pd_engine_stats stats = pd_loop_stats(engine->loop);
+    if (engine->sessions) pd_sessions_add_stats(engine->sessions, &stats);
+    return stats;
+}
 
-const pd_error *pd_engine_failure(pd_engine *engine) { return pd_loop_failure(engine->loop); }
+const pd_error *pd_engine_failure(pd_engine *engine) {
+    const pd_error *failure = pd_loop_failure(engine->loop);
+    return failure || !engine->sessions ? failure : pd_sessions_failure(engine->sessions);
+}
 
 /* ---------------------------------------------------------------- requests */
 

@@ -6,6 +6,7 @@
 #define PD_ENGINE_ENGINE_H
 
 #include "engine/request.h"
+#include "engine/sessions/sessions.h"
 #include "engine/speculation_config.h"
 #include "engine/stats.h"
 
@@ -26,6 +27,8 @@ typedef struct {
     uint64_t disk_tier_bytes; /* the folder's size cap */
 
     pd_speculation_config speculation;
+
+    pd_sessions_config sessions;
 } pd_engine_config;
 
 pd_engine_config pd_engine_default_config(void);
@@ -39,6 +42,9 @@ void pd_engine_free(pd_engine *engine);
  * It must not block or call the engine: uv_async_send is the idea. Once this returns, the former callback is not called
  * again, so set NULL before closing what it uses. */
 void pd_engine_set_wake(pd_engine *engine, void (*wake)(void *context), void *context);
+
+/* NULL if it has none. They live as long as the engine, whose stats and failure include theirs. */
+pd_sessions *pd_engine_sessions(pd_engine *engine);
 
 /* The most that n_prompt + max_tokens may be: the context limit, or less if the pool cannot hold that much. */
 uint32_t pd_engine_max_request_tokens(const pd_engine *engine);

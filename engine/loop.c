@@ -17,7 +17,7 @@ struct pd_loop {
     pthread_mutex_t mutex; /* guards what follows */
     pthread_cond_t changed;
     pd_list posted;
-    bool stopping;
+    bool stopping, is_nudged;
     uint64_t n_readable, n_read; /* records */
     bool waits_for_reader;
     void (*wake)(void *context);
@@ -41,6 +41,7 @@ static mail take_mail(pd_loop *loop) {
         job->taken = job->posted;
         pd_list_append(&taken, &job->taken_link);
     }
+    loop->is_nudged = false;
     mail result = {loop->stopping, loop->n_read};
     pthread_mutex_unlock(&loop->mutex);
 
@@ -74,7 +75,7 @@ static void rest(pd_loop *loop, bool for_reader, uint64_t n_read) {
     bool polls = pd_core_is_moving_pages(loop->core);
     pthread_mutex_lock(&loop->mutex);
     loop->waits_for_reader = for_reader;
-    if (!loop->posted.first && !loop->stopping && !(for_reader && loop->n_read != n_read)) {
+    if (!loop->posted.first && !loop->stopping && !loop->is_nudged && !(for_reader && loop->n_read != n_read)) {
         struct timespec until = timespec_of(pd_now_ns() + (loop->stats.has_work ? URGENT_POLL_NS : BACKGROUND_POLL_NS));
         if (polls)
             pthread_cond_timedwait(&loop->changed, &loop->mutex, &until);
@@ -106,6 +107,7 @@ static pd_status serve(pd_loop *loop, pd_error *err) {
     pd_core *core = loop->core;
     for (mail news; !(news = take_mail(loop)).stopping;) {
         bool can_report = pd_core_can_report(core, news.n_read), launched;
+        uint64_t n_written = core->records.n_written;
         PD_TRY(pd_core_launch(core, can_report, &launched, err));
         uint32_t n_in_flight = pd_scheduler_steps_in_flight(core->scheduler);
         if (launched && n_in_flight < PD_MAX_STEPS_IN_FLIGHT) continue;
@@ -113,7 +115,7 @@ static pd_status serve(pd_loop *loop, pd_error *err) {
         if (n_in_flight) {
             PD_TRY(await_step(core, err));
             publish(loop);
-        } else {
+        } else if (core->records.n_written == n_written) {
             rest(loop, !can_report, news.n_read);
         }
     }
@@ -193,6 +195,14 @@ void pd_loop_post(pd_loop *loop, pd_job *job, const pd_job_orders *orders) {
         loop->stats.has_work = true;
         loop->stats.progress_ns = pd_now_ns();
     }
+    pthread_mutex_unlock(&loop->mutex);
+    pthread_cond_signal(&loop->changed);
+}
+
+void pd_loop_nudge(void *context) {
+    pd_loop *loop = context;
+    pthread_mutex_lock(&loop->mutex);
+    loop->is_nudged = true;
     pthread_mutex_unlock(&loop->mutex);
     pthread_cond_signal(&loop->changed);
 }

@@ -15,6 +15,8 @@ void pd_loop_stop(pd_loop *loop);
 void pd_loop_set_wake(pd_loop *loop, void (*wake)(void *context), void *context);
 /* After orders that drop it, the job is no longer the caller's to name. */
 void pd_loop_post(pd_loop *loop, pd_job *job, const pd_job_orders *orders);
+/* Makes the loop, which `context` is, plan again. For any thread. */
+void pd_loop_nudge(void *context);
 /* Gives back the ring up to `n_read`, and returns how far it may be read. Once `failure` is set, that is final. */
 uint64_t pd_loop_exchange_records(pd_loop *loop, uint64_t n_read, const pd_error **failure);
 

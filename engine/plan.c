@@ -121,7 +121,7 @@ static void add_prompts(pd_scheduler *s, sketch *d, bool may_admit) {
         if (seq->state == PD_SEQ_WAITING && pd_admit(s, seq, &needed) == PD_BLOCKED) blocked = seq;
         if (pd_seq_is_runnable(seq)) add_chunk(s, d, seq);
     }
-    if (blocked) pd_preempt_for_waiting(s, blocked, needed);
+    if (blocked && !pd_fail_if_crowded_out(s, blocked)) pd_preempt_for_waiting(s, blocked, needed);
 }
 
 /* Before the step takes in the running sequences, so that the one that must yield is gone a step sooner. */
@@ -132,7 +132,8 @@ static void free_a_slot_if_owed(pd_scheduler *s) {
 
 static void fill(pd_scheduler *s, pd_flight *flight) {
     free_a_slot_if_owed(s);
-    uint32_t n_missing = reserve_for_running(s);
+    uint32_t n_missing = pd_settle_loan(s);
+    n_missing += reserve_for_running(s);
     if (n_missing) {
         uint64_t n_departures = s->n_departures;
         pd_preempt_for_running(s, n_missing);

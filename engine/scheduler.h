@@ -7,6 +7,7 @@
 #include "engine/record.h"
 #include "engine/speculation_config.h"
 #include "engine/stats.h"
+#include "kvcache/lender.h"
 
 typedef struct pd_scheduler pd_scheduler;
 
@@ -25,11 +26,16 @@ pd_scheduler *pd_scheduler_new(const pd_scheduler_config *config);
 /* Frees the jobs that it has. */
 void pd_scheduler_free(pd_scheduler *s);
 
+/* Before the first plan. Each plan then first serves the borrower, and evicts and preempts for it. Borrows the lender.
+ */
+void pd_scheduler_lend_to(pd_scheduler *s, pd_kv_lender *lender);
+
 /* Takes over a job that it has not seen before, and brings the job into line with its orders. */
 void pd_scheduler_apply(pd_scheduler *s, pd_job *job, const pd_job_orders *orders);
 
-/* Returns false if there is nothing to compute until a commit, an order or a move between tiers. The step is valid
- * until the next plan, or its commit. Fewer than PD_MAX_STEPS_IN_FLIGHT steps are uncommitted. */
+/* Returns false if there is nothing to compute until a commit, an order, a move between tiers or a change in the loan;
+ * but if it has reported a failed request, plan again. The step is valid until the next plan, or its commit. Fewer than
+ * PD_MAX_STEPS_IN_FLIGHT steps are uncommitted. */
 bool pd_scheduler_plan(pd_scheduler *s, pd_step *step);
 /* Whether the step last planned has masks. They depend on the tokens of all the steps before it. */
 bool pd_scheduler_needs_masks(const pd_scheduler *s);

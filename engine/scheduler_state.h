@@ -4,6 +4,7 @@
  *   plan.c       filling a step
  *   admit.c      giving a waiting sequence a slot and pages, by fork or from the prefix cache
  *   preempt.c    choosing who loses them
+ *   lend.c       pages for attention sessions
  *   commit.c     taking in a step's results
  *   speculate.c  adding drafts to a step */
 #ifndef PD_ENGINE_SCHEDULER_STATE_H
@@ -35,6 +36,7 @@ struct pd_scheduler {
     pd_kv_cache cache;
     pd_record_ring *records;
     pd_speculator *speculator; /* NULL without speculation */
+    pd_kv_lender *lender;      /* may be NULL */
 
     pd_list jobs;
     uint64_t n_arrivals;
@@ -101,5 +103,11 @@ void pd_check_restore(pd_scheduler *s, pd_seq *seq);
 void pd_preempt_for_running(pd_scheduler *s, uint32_t n_pages);
 /* Only at the cost of paused sequences, or of a tenant that would still hold more. */
 void pd_preempt_for_waiting(pd_scheduler *s, const pd_seq *seq, pd_room needed);
+
+/* lend.c */
+/* Returns the pages that the borrower still lacks. */
+uint32_t pd_settle_loan(pd_scheduler *s);
+/* Lent pages may never come back, so a sequence that needs them fails rather than hold up the queue. */
+bool pd_fail_if_crowded_out(pd_scheduler *s, const pd_seq *blocked);
 
 #endif

@@ -2,15 +2,17 @@
 #ifndef PD_ENGINE_STATS_H
 #define PD_ENGINE_STATS_H
 
+#include "engine/sessions/stats.h"
 #include "kvcache/store.h"
 #include "model/step.h"
 
-typedef struct {
+typedef struct pd_engine_stats {
     uint32_t n_running, n_waiting; /* in choices, as vLLM counts them */
 
     uint32_t page_tokens;
     uint32_t n_pages; /* usable: the sum of the next three */
     uint32_t n_free_pages, n_held_pages, n_cached_pages;
+    uint32_t n_lent_pages; /* of the held ones, to attention sessions */
 
     uint64_t steps, preemptions;
     uint64_t prompt_tokens;     /* of the requests that have started, cached or not, once a request */
@@ -20,6 +22,7 @@ typedef struct {
     uint64_t prefix_hits;       /* those found, in any tier */
     uint64_t drafts, draft_tokens, accepted_tokens; /* of speculation */
 
+    pd_session_stats sessions;
     pd_tier_stats host, disk;
     pd_stepper_stats device;
 

@@ -6,6 +6,7 @@
 #include "model/fingerprint.h"
 #include "model/runner.h"
 #include "model/sizing.h"
+#include "model/weightless.h"
 
 #include <stdlib.h>
 
@@ -14,6 +15,8 @@ enum { DEFAULT_PAGE_TOKENS = 64 };
 struct pd_model {
     pd_network network;
     pd_runner *runner;
+    pd_stepper idle_stepper; /* without weights */
+    pd_attender *attender;
     pd_step_limits limits;
     uint64_t free_bytes_at_start;
     uint64_t phase_start_ns;
@@ -45,10 +48,15 @@ static pd_dtype choose_kv_type(const pd_network *network, const pd_model_options
     return options->has_dtype ? options->dtype : network->config.dtype;
 }
 
-static pd_status start_attention(pd_model *model, const pd_model_options *options, pd_error *err) {
+static void plan_pool(pd_model *model, const pd_model_options *options) {
     pd_network *network = &model->network;
     pd_kv_memory_plan(&network->kv, &network->config, choose_kv_type(network, options),
                       options->page_tokens ? options->page_tokens : DEFAULT_PAGE_TOKENS, model->limits.max_seq_tokens);
+}
+
+static pd_status start_attention(pd_model *model, const pd_model_options *options, pd_error *err) {
+    pd_network *network = &model->network;
+    plan_pool(model, options);
     pd_attn_config config = {
         .choice = options->deterministic ? PD_ATTN_NATIVE : options->attention,
         .kv = network->kv.format,
@@ -83,6 +91,30 @@ static pd_status allocate_pool(pd_model *model, const pd_model_options *options,
     size_t n_tokens = (size_t)((kv->layout.n_pages - 1) / kv->layout.n_groups) * kv->layout.page_tokens;
     pd_log_info("KV pool: %zu tokens in %u pages of %u, %s, %.2f GiB", n_tokens, kv->layout.n_pages - 1,
                 kv->layout.page_tokens, pd_dtype_name(kv->format.type), gib);
+    return PD_OK;
+}
+
+static pd_status add_attender(pd_model *model, const pd_model_options *options, pd_error *err) {
+    static const pd_sdpa_backend backends[] = {
+        [PD_ATTN_AUTO] = PD_SDPA_AUTO, [PD_ATTN_CUDNN] = PD_SDPA_CUDNN, [PD_ATTN_NATIVE] = PD_SDPA_NATIVE};
+    const pd_network *network = &model->network;
+    pd_attend_setup setup = {.device = {.kind = network->device->kind,
+                                        .dtype = network->device->activation_type,
+                                        .n_threads = options->n_threads,
+                                        .deterministic = options->deterministic},
+                             .backend = backends[options->attention],
+                             .plan_dir = options->plan_dir};
+    return pd_attender_new(&setup, &network->config, &network->kv, model->limits.max_seq_tokens, &model->attender, err);
+}
+
+static pd_status load_weightless(pd_model *model, const pd_model_options *options, pd_error *err) {
+    const pd_model_config *config = &model->network.config;
+    pd_log_info("attention only: %u layers, %u query and %u KV heads of size %u", config->n_layers, config->n_q_heads,
+                config->n_kv_heads, config->head_dim);
+    PD_TRY(open_device(model, options, err));
+    plan_pool(model, options);
+    PD_TRY(allocate_pool(model, options, err));
+    model->idle_stepper = pd_weightless_stepper(&model->network.kv.layout, &model->limits);
     return PD_OK;
 }
 
@@ -131,6 +163,16 @@ static const char *varies_with_batch(const pd_model_config *config, const pd_mod
     return NULL;
 }
 
+static pd_status load_weighted(pd_model *model, const pd_model_options *options, pd_error *err) {
+    log_model(&model->network.config, options);
+    pd_checkpoint *checkpoint = NULL;
+    if (!options->dummy_weights) PD_TRY(pd_checkpoint_open(options->folder, &checkpoint, err));
+    model->phase_start_ns = pd_now_ns();
+    pd_status status = load(model, checkpoint, options, err);
+    pd_checkpoint_close(checkpoint);
+    return status;
+}
+
 pd_status pd_model_load(const pd_model_config *config, const pd_model_options *options, pd_model **out, pd_error *err) {
     const char *obstacle = options->deterministic ? varies_with_batch(config, options) : NULL;
     if (obstacle) return pd_fail(err, PD_UNSUPPORTED, "--deterministic is not supported with %s", obstacle);
@@ -140,12 +182,8 @@ pd_status pd_model_load(const pd_model_config *config, const pd_model_options *o
     if (!model) return pd_fail_no_memory(err);
     model->network.config = *config;
     if (options->quantization == PD_QUANTIZATION_FP8 && !config->fp8) model->network.config.fp8 = PD_FP8_PER_OUTPUT;
-    log_model(&model->network.config, options);
-    pd_checkpoint *checkpoint = NULL;
-    pd_status status = options->dummy_weights ? PD_OK : pd_checkpoint_open(options->folder, &checkpoint, err);
-    model->phase_start_ns = pd_now_ns();
-    if (status == PD_OK) status = load(model, checkpoint, options, err);
-    pd_checkpoint_close(checkpoint);
+    pd_status status = options->weightless ? load_weightless(model, options, err) : load_weighted(model, options, err);
+    if (status == PD_OK) status = add_attender(model, options, err);
     if (status != PD_OK) {
         pd_model_free(model);
         return status;
@@ -159,12 +197,17 @@ void pd_model_free(pd_model *model) {
     pd_device *device = model->network.device;
     pd_error already_reported;
     if (device) device->ops->sync(device, &already_reported);
+    pd_attender_free(model->attender);
     pd_runner_free(model->runner);
     if (model->network.attention) pd_attn_free(model->network.attention);
     if (device) pd_device_close(device);
     free(model);
 }
 
-pd_stepper *pd_model_stepper(pd_model *model) { return pd_runner_stepper(model->runner); }
+pd_stepper *pd_model_stepper(pd_model *model) {
+    return model->runner ? pd_runner_stepper(model->runner) : &model->idle_stepper;
+}
+
+pd_attender *pd_model_attender(pd_model *model) { return model->attender; }
 pd_device_kind pd_model_device_kind(const pd_model *model) { return model->network.device->kind; }
 pd_dtype pd_model_kv_type(const pd_model *model) { return model->network.kv.format.type; }

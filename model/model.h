@@ -2,6 +2,7 @@
 #ifndef PD_MODEL_MODEL_H
 #define PD_MODEL_MODEL_H
 
+#include "model/attender.h"
 #include "model/config.h"
 #include "model/generation_defaults.h"
 #include "model/step.h"
@@ -18,6 +19,7 @@ typedef enum {
 /* Zero asks for the default in every field but `folder`. */
 typedef struct {
     const char *folder;
+    bool weightless;    /* only the pool, for attention sessions: the model can run no steps */
     bool dummy_weights; /* seeded random weights, from config.json alone */
     uint64_t dummy_seed;
     pd_quantization quantization;
@@ -50,6 +52,8 @@ void pd_model_free(pd_model *model);
 
 /* Lives as long as the model. Its layout and limits are final. */
 pd_stepper *pd_model_stepper(pd_model *model);
+/* For attention sessions in the model's pool. It too lives as long as the model. */
+pd_attender *pd_model_attender(pd_model *model);
 pd_device_kind pd_model_device_kind(const pd_model *model);
 pd_dtype pd_model_kv_type(const pd_model *model);
 

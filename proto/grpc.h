@@ -9,6 +9,7 @@
 #define PD_GRPC_CONTENT_TYPE "application/grpc"
 #define PD_GRPC_GENERATE_PATH "/paged.v1.Inference/Generate"
 #define PD_GRPC_INFO_PATH "/paged.v1.Inference/Info"
+#define PD_GRPC_ATTENTION_PATH(method) "/paged.v1.Attention/" method
 #define PD_GRPC_HEALTH_CHECK_PATH "/grpc.health.v1.Health/Check"
 
 /* A flag for compression and a big-endian length come before each message. */

@@ -2,6 +2,7 @@
 
 #include "base/math.h"
 #include "grpc/reflection/v1/reflection.pb.h"
+#include "paged/v1/attention.pb.h"
 #include "paged/v1/inference.pb.h"
 
 #include <pb_common.h>
@@ -12,6 +13,8 @@
 
 /* Two bytes on the wire can stand for a struct fifty times as large, so their number is bounded. */
 enum { MAX_ITEMS = 1 << 18 };
+/* Tensors are decoded on the loop's thread, which a shape of millions of axes would hold up. */
+enum { MAX_AXES = 16 };
 
 /* Any PD_REPEATED. Its capacity is its count, rounded up to a power of two. */
 typedef struct {
@@ -110,6 +113,8 @@ static void *add_item(decoder *from, const pb_field_iter_t *field) {
 
 static bool decode_number(pb_istream_t *stream, const pb_field_iter_t *field) {
     if (!stream->bytes_left) return true; /* an empty packed list */
+    if (field->descriptor == paged_v1_Tensor_fields && ((paged_v1_Tensor *)field->message)->shape.count == MAX_AXES)
+        return false;
     uint64_t value;
     if (!pb_decode_varint(stream, &value)) return false;
     uint32_t *item = add_item(decoder_of(stream), field);

@@ -248,6 +248,7 @@ static void close_doors(pd_server *server) {
     while (server->net.n_conns && uv_now(&server->loop) < end_ms) turn(server);
     pd_net_close(&server->net);
     uv_run(&server->loop, UV_RUN_NOWAIT); /* frees the connections, and with them the last generations */
+    pd_grpc_close(&server->grpc);
     pd_generator_close(server->grpc.generator);
     uv_run(&server->loop, UV_RUN_NOWAIT);
 }

@@ -212,6 +212,7 @@ static pd_status start(pd_cuda *cuda, pd_error *err) {
             return pd_cuda_status(cuda, err);
         PD_TRY(pd_cuda_own(cuda, cuda->streams[i], destroy_stream, err));
     }
+    cuda->base.stream = pd_cuda_stream(cuda);
     pd_cuda_check(cuda, pd_cuda_runs_hopper_code(&cuda->hopper), "loading its kernels");
     if (cuda->hopper)
         pd_cuda_check(cuda,

@@ -220,6 +220,10 @@ static pd_status set_up(pd_generation *generation, pd_error *err) {
 
 pd_status pd_gen_start(pd_generator *generator, pd_gen_request *request, const pd_gen_callbacks *callbacks, void *user,
                        pd_generation **out, pd_error *err) {
+    if (generator->config.attention_only) {
+        pd_gen_request_free(request);
+        return pd_fail(err, PD_UNSUPPORTED, "this server cannot generate: it runs with --attention-only");
+    }
     pd_generation *generation = malloc(sizeof *generation);
     if (!generation) {
         pd_gen_request_free(request);

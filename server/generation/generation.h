@@ -22,6 +22,7 @@ typedef struct {
     const pd_tokenizer *tokenizer;         /* NULL: token ids in and out */
     const pd_chat_template *chat_template; /* NULL: messages are refused */
     bool escape_special_tokens;            /* only the template's own text may become special tokens */
+    bool attention_only;                   /* there are no weights, so every generation is refused */
     pd_reply_format reply_format;
     pd_generation_defaults defaults;
 

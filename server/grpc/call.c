@@ -16,6 +16,7 @@ struct pd_call {
     const pd_exchange_events *events;
     void *context;
     pd_buf frame;
+    size_t n_taken;      /* bytes of the body, by pd_call_next_request */
     uv_timer_t deadline; /* the call is freed when this has closed */
 };
 
@@ -113,6 +114,8 @@ static void on_body(void *context) {
     pd_call *call = context;
     if (call->method->kind == PD_CALL_REQUEST_STREAM)
         read_request_stream(call);
+    else if (call->method->kind == PD_CALL_PACED_STREAM)
+        call->method->on_request(call->method_context, call, (pd_str){0});
     else
         read_one_request(call);
 }
@@ -153,18 +156,20 @@ void pd_call_start(uv_loop_t *loop, pd_exchange *exchange, const pd_grpc_method 
     } else if (!(call = malloc(sizeof *call))) {
         send_status(exchange, PD_GRPC_RESOURCE_EXHAUSTED, "out of memory");
     } else {
-        if (method->kind != PD_CALL_LARGE_REQUEST) max_request_bytes = MAX_SMALL_REQUEST_BYTES;
+        bool is_paced = method->kind == PD_CALL_PACED_STREAM;
+        if (method->kind != PD_CALL_LARGE_REQUEST && !is_paced) max_request_bytes = MAX_SMALL_REQUEST_BYTES;
         *call = (pd_call){exchange, method, context, .max_request_bytes = max_request_bytes};
         uv_timer_init(loop, &call->deadline);
         call->deadline.data = call;
         pd_exchange_watch(exchange, &exchange_events, call);
-        pd_exchange_stream_body(exchange, on_body, max_request_bytes + PD_GRPC_PREFIX_SIZE,
-                                method->kind == PD_CALL_REQUEST_STREAM);
+        pd_exchange_stream_body(exchange, on_body,
+                                max_request_bytes + PD_GRPC_PREFIX_SIZE + (is_paced ? PD_PAUSE_SLACK : 0),
+                                is_paced || method->kind == PD_CALL_REQUEST_STREAM);
         start_deadline(call);
     }
 }
 
-const pd_exchange *pd_call_exchange(const pd_call *call) { return call->exchange; }
+pd_exchange *pd_call_exchange(const pd_call *call) { return call->exchange; }
 pd_buf pd_call_take_request(pd_call *call) { return pd_exchange_take_body(call->exchange); }
 
 void pd_call_watch(pd_call *call, const pd_exchange_events *events, void *context) {
@@ -172,13 +177,17 @@ void pd_call_watch(pd_call *call, const pd_exchange_events *events, void *contex
     call->context = context;
 }
 
-void pd_call_send(pd_call *call, const pb_msgdesc_t *type, const void *message) {
+void *pd_call_watcher(const pd_call *call) { return call->context; }
+
+void pd_call_send_framed(pd_call *call, pd_str frame) {
     if (!pd_exchange_begun(call->exchange)) pd_exchange_begin(call->exchange, 200, PD_GRPC_CONTENT_TYPE);
+    pd_exchange_write(call->exchange, frame);
+}
+
+void pd_call_send(pd_call *call, const pb_msgdesc_t *type, const void *message) {
     pd_grpc_frame(&call->frame, type, message);
-    if (call->frame.failed)
-        pd_exchange_drop_connection(call->exchange);
-    else
-        pd_exchange_write(call->exchange, pd_buf_str(&call->frame));
+    if (call->frame.failed) pd_exchange_drop_connection(call->exchange);
+    pd_call_send_framed(call, call->frame.failed ? (pd_str){0} : pd_buf_str(&call->frame));
     pd_buf_truncate(&call->frame, 0);
     if (call->frame.capacity > MAX_KEPT_CAPACITY) pd_buf_free(&call->frame);
 }
@@ -189,3 +198,25 @@ bool pd_call_decode(pd_call *call, pd_str bytes, const pb_msgdesc_t *type, void 
     pd_call_finish(call, &err);
     return false;
 }
+
+pd_status pd_call_next_request(pd_call *call, pd_str *message, pd_error *err) {
+    pd_str body = pd_exchange_body(call->exchange), rest = {body.data + call->n_taken, body.size - call->n_taken};
+    PD_TRY(pd_grpc_next_message(&rest, call->max_request_bytes, message, err));
+    call->n_taken = body.size - rest.size;
+    if (!message->data && rest.size && pd_exchange_body_complete(call->exchange))
+        return pd_fail(err, PD_INVALID, "the request ends inside a message");
+    return PD_OK;
+}
+
+void pd_call_pace(pd_call *call, bool wants_more, bool is_busy) {
+    if (call->n_taken) pd_exchange_consume_body(call->exchange, call->n_taken);
+    call->n_taken = 0;
+    pd_exchange_pause_body(call->exchange, !wants_more);
+    pd_exchange_set_awaited(call->exchange, is_busy || pd_exchange_body(call->exchange).size);
+}
+
+bool pd_call_requests_ended(const pd_call *call) {
+    return pd_exchange_body_complete(call->exchange) && !pd_exchange_body(call->exchange).size;
+}
+
+bool pd_call_is_congested(const pd_call *call) { return pd_exchange_check_congested(call->exchange); }

@@ -68,6 +68,8 @@ static pd_str unless_empty(pd_str text) { return text.size ? text : (pd_str){0};
 
 static void send_response(generate_call *self, paged_v1_GenerateResponse *response) {
     pd_gen_usage usage = pd_generation_usage(self->generation);
+    pd_exchange_note_tokens(pd_call_exchange(self->call), usage.prompt_tokens, usage.cached_tokens,
+                            usage.completion_tokens);
     response->has_usage =
         self->options.continuous_usage || self->n_finished == pd_generation_n_choices(self->generation);
     response->usage =

@@ -1,4 +1,4 @@
-/* The gRPC services: Inference, health and reflection. */
+/* The gRPC services: Inference, Attention, health and reflection. */
 #ifndef PD_SERVER_GRPC_SERVICES_H
 #define PD_SERVER_GRPC_SERVICES_H
 
@@ -8,23 +8,37 @@
 
 #include <sys/queue.h>
 
+typedef struct pd_attention_service pd_attention_service;
+
 /* Set the first two in a zeroed struct, and the third before the front is ready. */
 typedef struct {
     uv_loop_t *loop;
-    const pd_front *front;
+    pd_front *front;
     pd_generator *generator;
 
     LIST_HEAD(, pd_health_watch) watches;
     size_t n_watches;
+    pd_attention_service *attention; /* NULL before its first call */
 } pd_grpc_services;
 
 pd_http_routes pd_grpc_routes(pd_grpc_services *services);
 /* Call it whenever the front's readiness may have changed. */
 void pd_grpc_health_changed(pd_grpc_services *services);
+/* After the last connection has gone, and before the generator closes. Waits for the device, unless that is stuck. The
+ * loop frees the memory. */
+void pd_grpc_close(pd_grpc_services *services);
 
 /* The methods. Their context is the pd_grpc_services. */
 void pd_grpc_generate(void *context, pd_call *call, pd_str message);
 void pd_grpc_info(void *context, pd_call *call, pd_str message);
+void pd_grpc_open(void *context, pd_call *call, pd_str message);
+void pd_grpc_attend(void *context, pd_call *call, pd_str message);
+void pd_grpc_fork(void *context, pd_call *call, pd_str message);
+void pd_grpc_truncate(void *context, pd_call *call, pd_str message);
+void pd_grpc_close_session(void *context, pd_call *call, pd_str message);
+void pd_grpc_describe(void *context, pd_call *call, pd_str message);
+void pd_grpc_geometry(void *context, pd_call *call, pd_str message);
+void pd_grpc_sdpa(void *context, pd_call *call, pd_str message);
 void pd_grpc_health_check(void *context, pd_call *call, pd_str message);
 void pd_grpc_health_watch(void *context, pd_call *call, pd_str message);
 void pd_grpc_reflect(void *context, pd_call *call, pd_str message);

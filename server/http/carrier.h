@@ -3,6 +3,7 @@
 #define PD_SERVER_HTTP_CARRIER_H
 
 #include "server/http/access_log.h"
+#include "server/http/duplex.h"
 #include "server/http/front.h"
 #include "server/http/headers.h"
 #include "server/net/net.h"
@@ -22,6 +23,7 @@ typedef struct {
     void (*send_continue)(void *carrier);
     void (*abort)(void *carrier);
     bool can_carry_grpc;
+    void (*pause_body)(void *carrier, bool paused); /* if it can */
 } pd_carrier_ops;
 
 typedef enum { PD_REQUEST_HEAD, PD_REQUEST_BODY, PD_REQUEST_COMPLETE } pd_request_stage;
@@ -41,7 +43,7 @@ struct pd_exchange {
     uint64_t arrival_ns;
     uint64_t deadline_ms; /* for the part of the request that is still to come */
     uint32_t tenant;
-    bool is_head, is_grpc, is_awaited, open_ended;
+    bool is_head, is_grpc, is_awaited, open_ended, is_paused;
     bool is_open, is_authenticated; /* it needs no key; it has shown one */
     char request_id[PD_MAX_REQUEST_ID + 1];
 
@@ -82,7 +84,6 @@ void pd_exchange_free(pd_exchange *exchange);
 /* These do not. */
 
 void pd_exchange_set_backlog(pd_exchange *exchange, size_t backlog);
-void pd_exchange_set_awaited(pd_exchange *exchange, bool awaited);
 /* Brings front->bytes_in_flight up to date. */
 void pd_exchange_recharge(pd_exchange *exchange);
 

@@ -107,7 +107,7 @@ static void abort_reply(void *carrier) {
     self->keep_alive = false;
 }
 
-static const pd_carrier_ops carrier_ops = {send_head, send_data, send_end, send_continue, abort_reply, false};
+static const pd_carrier_ops carrier_ops = {send_head, send_data, send_end, send_continue, abort_reply, false, NULL};
 
 /* The parser's callbacks. They only collect. */
 

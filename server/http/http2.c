@@ -7,7 +7,6 @@
 
 enum {
     /* Request bodies are taken in at once and bounded by other limits, so the windows need only fill the link. */
-    STREAM_WINDOW = 4 << 20,
     CONNECTION_WINDOW = 16 << 20,
     MAX_WRITE_BYTES = 512 << 10,
     FRAME_BYTES = 16 << 10,
@@ -220,7 +219,7 @@ static bool new_session(pd_http2 *self) {
 static bool send_settings(pd_http2 *self) {
     const nghttp2_settings_entry settings[] = {
         {NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, self->front->limits.max_streams},
-        {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, STREAM_WINDOW},
+        {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, PD_STREAM_WINDOW},
     };
     return nghttp2_submit_settings(self->session, 0, settings, PD_COUNT(settings)) == 0 &&
            nghttp2_session_set_local_window_size(self->session, 0, 0, CONNECTION_WINDOW) == 0;

@@ -112,7 +112,16 @@ void pd_h2_stream_reset(pd_h2_stream *stream, uint32_t error_code) {
 
 static void abort_reply(void *carrier) { pd_h2_stream_reset(carrier, NGHTTP2_INTERNAL_ERROR); }
 
-static const pd_carrier_ops carrier_ops = {send_head, send_data, send_end, send_continue, abort_reply, true};
+/* nghttp2 shrinks a window by withholding updates, so the client keeps what it has been granted. */
+static void pause_body(void *carrier, bool paused) {
+    pd_h2_stream *stream = carrier;
+    check(stream,
+          nghttp2_session_set_local_window_size(stream->owner->session, 0, stream->id, paused ? 0 : PD_STREAM_WINDOW));
+    if (!paused) pd_conn_mark_dirty(stream->owner->conn);
+}
+
+static const pd_carrier_ops carrier_ops = {send_head,   send_data, send_end,  send_continue,
+                                           abort_reply, true,      pause_body};
 
 pd_h2_stream *pd_h2_stream_new(pd_http2 *owner, int32_t id, pd_exchange *exchange) {
     pd_h2_stream *stream = malloc(sizeof *stream);

@@ -153,7 +153,7 @@ void pd_exchange_on_complete(pd_exchange *exchange) {
 }
 
 bool pd_exchange_check_timeout(pd_exchange *exchange, uint64_t now_ms) {
-    if (exchange->open_ended && (!exchange->body.size || exchange->congested))
+    if (exchange->open_ended && (!exchange->body.size || exchange->congested || exchange->is_paused))
         exchange->deadline_ms = full_deadline_ms(exchange);
     if (exchange->request == PD_REQUEST_COMPLETE || now_ms <= exchange->deadline_ms) return false;
     pd_exchange_refusef(exchange, 408, PD_TIMEOUT, "the request's %s took too long to arrive",
@@ -220,6 +220,11 @@ void pd_exchange_consume_body(pd_exchange *exchange, size_t size) {
     pd_buf_consume(&exchange->body, size);
     if (!exchange->body.size) pd_buf_free(&exchange->body);
     pd_exchange_recharge(exchange);
+}
+
+void pd_exchange_pause_body(pd_exchange *exchange, bool paused) {
+    if (paused != exchange->is_paused) exchange->ops->pause_body(exchange->carrier, paused);
+    exchange->is_paused = paused;
 }
 
 void pd_exchange_watch(pd_exchange *exchange, const pd_exchange_events *events, void *context) {

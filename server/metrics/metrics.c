@@ -158,12 +158,28 @@ static void write_device(pd_exposition *page, const pd_stepper_stats *device) {
                     seconds(0, plans->build_ns));
 }
 
+static void write_sessions(pd_exposition *page, const pd_session_stats *s) {
+    expose_count(page, "paged:attention_sessions", "Open attention sessions.", s->n_sessions);
+    expose_count(page, "paged:attention_pages", "Pages that sessions hold.", s->n_pages);
+    expose_count(page, "paged:attention_max_pages", "The most pages that sessions may hold.", s->max_pages);
+    expose_count(page, "paged:attention_expired_sessions_total", "Sessions closed for being idle.",
+                 s->expired_sessions);
+    expose_count(page, "paged:attention_calls_total", "Attend requests that were answered.", s->calls);
+    expose_count(page, "paged:attention_rounds_total", "Batches that those requests ran in.", s->rounds);
+    expose_count(page, "paged:attention_keys_total", "Tokens appended to a session's layer.", s->keys);
+    expose_count(page, "paged:attention_queries_total", "Tokens that attended to a session's layer.", s->queries);
+    expose_count(page, "paged:attention_copied_pages_total", "Shared pages copied on write.", s->copied_pages);
+    expose_count(page, "paged:attention_refused_calls_total", "Attend requests that found the pool full.",
+                 s->refused_calls);
+}
+
 void pd_metrics_write(const pd_metrics *metrics, const pd_engine_stats *engine, pd_buf *out) {
     pd_exposition page = {.out = out, .labels = metrics->labels.data};
     write_requests(&page, metrics, engine);
     write_pool(&page, &metrics->config, engine);
     write_tiers(&page, &engine->host, &engine->disk);
     write_device(&page, &engine->device);
+    write_sessions(&page, &engine->sessions);
     write_histograms(&page, metrics);
     /* The Gateway API's endpoint picker counts a page without this as a faulty scrape. */
     pd_expose_family(&page, "vllm:lora_requests_info", "LoRA adapters, in the labels: there are none.");

@@ -19,6 +19,7 @@ SERVICES = {
     "grpc.health.v1.Health",
     "grpc.reflection.v1.ServerReflection",
     "grpc.reflection.v1alpha.ServerReflection",
+    "paged.v1.Attention",
     "paged.v1.Inference",
 }
 PROMPT = grpc_frame(b"\x0a\x01a\x20\x01")  # prompt: "a", max_tokens: 1

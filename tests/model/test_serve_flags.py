@@ -66,7 +66,7 @@ def test_a_key_in_the_environment_is_enforced(serve, tiny_model, variable):
         ("--quantization awq", "--quantization"),
         ("--speculative-config {}", "--speculative-config: 'method' is needed"),
         ("--deterministic --speculative-config {}", "--deterministic excludes --speculative-config"),
-        ("--attention-only", "--attention-only is not supported"),
+        ("--attention-only --kv-host-gib 1", "--attention-only excludes"),
         ("--tensor-parallel-size 2", "--tensor-parallel-size above 1"),
         ("--enable-lora", "--enable-lora is not supported"),
         ("--served-model-name=", "cannot be empty"),
