@@ -1,12 +1,12 @@
 /* One layer of paged attention on a GPU, with Llama 3.1 8B's heads, as a JSON line per batch.
  *
- *   bench_attention auto|cudnn|native [fp8]
+ *   bench_attention auto|cudnn|native [fp8|deterministic]
  *
  * A time is the median over replays of a CUDA graph of many calls, on enough pools that none stays in L2. */
 #include "attention/attention.h"
 #include "base/clock.h"
 #include "base/math.h"
-#include "bench/require.h"
+#include "bench/random_array.h"
 
 #include <math.h>
 #include <string.h>
@@ -57,19 +57,6 @@ typedef struct {
     void *q, *out;
     pd_rng rng;
 } bench;
-
-static void *random_array(bench *b, pd_dtype type, size_t count) {
-    enum { PERIOD = 1000003 };
-    static float wide[PERIOD], narrow[PERIOD];
-    for (size_t i = 0; i < PERIOD; i++) wide[i] = (pd_rng_unit(&b->rng) * 2 - 1) * sqrtf(3);
-    pd_from_f32(narrow, type, wide, PERIOD);
-    void *array;
-    size_t size = pd_dtype_size(type);
-    REQUIRE(b->device->ops->alloc(b->device, count * size, &array, &bench_error));
-    for (size_t at = 0; at < count; at += PERIOD)
-        b->device->ops->write(b->device, (char *)array + at * size, narrow, PD_MIN(count - at, PERIOD) * size);
-    return array;
-}
 
 /* The lengths of Python's random.Random(0).sample(range(1, 4097), 64), which the peers are measured on. */
 static const uint16_t ragged_lengths[64] = {
@@ -129,7 +116,9 @@ static double call_seconds(bench *b, uint32_t n_pages) {
 int main(int argc, char **argv) {
     static const char *const choices[] = {
         [PD_ATTN_AUTO] = "auto", [PD_ATTN_CUDNN] = "cudnn", [PD_ATTN_NATIVE] = "native"};
-    pd_attn_config config = {.kv = {argc == 3 ? PD_FP8_E4M3 : PD_BF16, KV_HEADS, DIM, PAGE},
+    const bool fp8 = argc == 3 && strcmp(argv[2], "fp8") == 0;
+    const bool deterministic = argc == 3 && strcmp(argv[2], "deterministic") == 0;
+    pd_attn_config config = {.kv = {fp8 ? PD_FP8_E4M3 : PD_BF16, KV_HEADS, DIM, PAGE},
                              .n_q_heads = Q_HEADS,
                              .scale = 1 / sqrtf(DIM),
                              .n_groups = 1,
@@ -138,16 +127,17 @@ int main(int argc, char **argv) {
                              .max_keys = MAX_KEYS};
     while (argc > 1 && config.choice < PD_COUNT(choices) && strcmp(argv[1], choices[config.choice]) != 0)
         config.choice++;
-    if (argc < 2 || argc > 3 || config.choice == PD_COUNT(choices) || (argc == 3 && strcmp(argv[2], "fp8") != 0))
-        return bench_usage("bench_attention auto|cudnn|native [fp8]");
+    if (argc != 2 + fp8 + deterministic || config.choice == PD_COUNT(choices))
+        return bench_usage("bench_attention auto|cudnn|native [fp8|deterministic]");
 
     bench b = {.page_bytes = PAGE_ELEMENTS * pd_dtype_size(config.kv.type)};
-    REQUIRE(pd_device_open(&(pd_device_config){.kind = PD_DEVICE_CUDA, .dtype = PD_BF16}, &b.device, &bench_error));
+    const pd_device_config gpu = {.kind = PD_DEVICE_CUDA, .dtype = PD_BF16, .deterministic = deterministic};
+    REQUIRE(pd_device_open(&gpu, &b.device, &bench_error));
     REQUIRE(pd_attn_new(b.device, &config, &b.attn, &bench_error));
-    b.keys = random_array(&b, config.kv.type, (size_t)POOL_PAGES * PAGE_ELEMENTS);
-    b.values = random_array(&b, config.kv.type, (size_t)POOL_PAGES * PAGE_ELEMENTS);
-    b.q = random_array(&b, PD_BF16, (size_t)MAX_ROWS * Q_HEADS * DIM);
-    b.out = random_array(&b, PD_BF16, (size_t)MAX_ROWS * Q_HEADS * DIM);
+    b.keys = bench_random_array(b.device, config.kv.type, (size_t)POOL_PAGES * PAGE_ELEMENTS);
+    b.values = bench_random_array(b.device, config.kv.type, (size_t)POOL_PAGES * PAGE_ELEMENTS);
+    b.q = bench_random_array(b.device, PD_BF16, (size_t)MAX_ROWS * Q_HEADS * DIM);
+    b.out = bench_random_array(b.device, PD_BF16, (size_t)MAX_ROWS * Q_HEADS * DIM);
     REQUIRE(pd_attn_ready(b.attn, &bench_error));
     for (size_t i = 0; i < PD_COUNT(batches); i++)
         printf("{\"shape\": \"%s\", \"us\": %.1f}\n", batches[i].name,

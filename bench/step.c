@@ -1,12 +1,16 @@
 /* Whole steps of a model with dummy weights, queued back to back with no server around them, as a JSON line each. This
  * is what the device alone allows, and what to tune kernels against.
  *
- *   bench_step FOLDER SEQS:QUERIES:KEYS[:TOP_P]...      64:1:1024 is 64 greedy decodes at a context of 1,024 */
+ *   bench_step [--fp8 | --deterministic] FOLDER SEQS:QUERIES:KEYS[:TOP_P]...
+ *
+ * 64:1:1024 is 64 greedy decodes at a context of 1,024. */
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/math.h"
 #include "bench/require.h"
 #include "model/model.h"
+
+#include <string.h>
 
 enum {
     PAGE = 64,
@@ -75,9 +79,14 @@ static double step_seconds(pd_stepper *stepper, const pd_step *step) {
 }
 
 int main(int argc, char **argv) {
+    const bool fp8 = argc > 1 && strcmp(argv[1], "--fp8") == 0;
+    const bool deterministic = argc > 1 && strcmp(argv[1], "--deterministic") == 0;
+    if (fp8 || deterministic) argc--, argv++;
     shape shapes[MAX_SHAPES];
     const int n_shapes = argc - 2;
-    pd_model_options options = {.folder = argv[argc > 1], .dummy_weights = true, .page_tokens = PAGE};
+    pd_model_options options = {
+        .folder = argv[argc > 1], .dummy_weights = true, .deterministic = deterministic, .page_tokens = PAGE};
+    if (fp8) options.quantization = PD_QUANTIZATION_FP8;
     bool valid = n_shapes > 0 && n_shapes <= MAX_SHAPES;
     for (shape *s = shapes; valid && s < shapes + n_shapes && (valid = parse(argv[2 + (s - shapes)], s)); s++) {
         options.max_seqs = PD_MAX(options.max_seqs, s->n_seqs);
@@ -85,7 +94,7 @@ int main(int argc, char **argv) {
         options.max_seq_tokens = PD_MAX(options.max_seq_tokens, s->n_keys);
         options.pool_tokens = PD_MAX(options.pool_tokens, s->n_seqs * PD_ROUND_UP((uint64_t)s->n_keys, PAGE));
     }
-    if (!valid) return bench_usage("bench_step FOLDER SEQS:QUERIES:KEYS[:TOP_P]...");
+    if (!valid) return bench_usage("bench_step [--fp8 | --deterministic] FOLDER SEQS:QUERIES:KEYS[:TOP_P]...");
 
     pd_model_config config;
     pd_model *model;

@@ -71,7 +71,6 @@ __global__ void round_weights(const __grid_constant__ pd_weight_patch patch, con
 
 /* A block takes a row. */
 template <typename T> __global__ void widen_weights(T *to, const __grid_constant__ pd_matrix matrix) {
-    wait_for_predecessor();
     const size_t first = (size_t)blockIdx.x * matrix.n_inputs;
     for (uint32_t at = threadIdx.x * VECTOR; at < matrix.n_inputs; at += THREADS * VECTOR) {
         const uint2 bits = *(const uint2 *)((const char *)matrix.weights + first + at);
@@ -82,15 +81,20 @@ template <typename T> __global__ void widen_weights(T *to, const __grid_constant
     }
 }
 
+/* For a kernel that writes what others read before they wait for their predecessor. */
+template <typename... Arguments> void launch_alone(pd_cuda *cuda, Arguments... arguments) {
+    cuda->may_overlap = false;
+    launch(cuda, arguments...);
+    cuda->may_overlap = false;
+}
+
 } // namespace
 
 void pd_cuda_copy_small(pd_cuda *cuda, const pd_strided_copy *copy) {
     size_t all = (size_t)copy->to | (size_t)copy->from | copy->run_bytes | copy->to_stride | copy->from_stride;
     size_t word = all % sizeof(uint32_t) ? 1 : sizeof(uint32_t);
-    cuda->may_overlap = false;
-    launch(cuda, word == 1 ? copy_runs<char> : copy_runs<uint32_t>,
-           {blocks_for(copy->run_bytes / word * copy->n_runs), THREADS}, *copy);
-    cuda->may_overlap = false;
+    launch_alone(cuda, word == 1 ? copy_runs<char> : copy_runs<uint32_t>,
+                 LaunchShape{blocks_for(copy->run_bytes / word * copy->n_runs), THREADS}, *copy);
 }
 
 cudaError_t pd_cuda_convert_weights(cudaStream_t stream, const pd_weight_range *range, const void *stored) {
@@ -119,7 +123,6 @@ cudaError_t pd_cuda_round_weights(cudaStream_t stream, const pd_weight_patch *pa
 void pd_cuda_widen_weights(pd_cuda *cuda, const pd_matrix *matrix) {
     with_type(cuda->base.activation_type, [&](auto type) {
         using T = decltype(type);
-        launch(cuda, widen_weights<T>, {matrix->n_stacked, THREADS}, (T *)cuda->widened, *matrix);
+        launch_alone(cuda, widen_weights<T>, LaunchShape{matrix->n_stacked, THREADS}, (T *)cuda->widened, *matrix);
     });
-    cuda->may_overlap = false; /* products read their weights early */
 }

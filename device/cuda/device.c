@@ -46,10 +46,15 @@ static pd_status reserve(pd_device *device, const pd_device_limits *limits, pd_e
 
 /* ---------------------------------------------------------------- copies */
 
+/* For all that is not a kernel's launch. The next kernel does not start early. */
+static cudaStream_t in_order(pd_cuda *cuda, pd_stream stream) {
+    if (stream == PD_STREAM_COMPUTE) cuda->may_overlap = false;
+    return cuda->streams[stream];
+}
+
 static void copy_run(pd_cuda *cuda, pd_stream stream, void *to, const void *from, size_t bytes) {
     if (pd_cuda_healthy(cuda))
-        pd_cuda_check(cuda, cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, cuda->streams[stream]), "copying");
-    if (stream == PD_STREAM_COMPUTE) cuda->may_overlap = false;
+        pd_cuda_check(cuda, cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, in_order(cuda, stream)), "copying");
 }
 
 static void copy(pd_device *device, pd_stream stream, const pd_strided_copy *runs) {
@@ -63,9 +68,8 @@ static void copy(pd_device *device, pd_stream stream, const pd_strided_copy *run
     } else if (pd_cuda_healthy(cuda)) {
         pd_cuda_check(cuda,
                       cudaMemcpy2DAsync(runs->to, runs->to_stride, runs->from, runs->from_stride, runs->run_bytes,
-                                        runs->n_runs, cudaMemcpyDefault, cuda->streams[stream]),
+                                        runs->n_runs, cudaMemcpyDefault, in_order(cuda, stream)),
                       "copying");
-        if (stream == PD_STREAM_COMPUTE) cuda->may_overlap = false;
     }
 }
 
@@ -99,8 +103,7 @@ static pd_status new_event(pd_device *device, pd_event **out, pd_error *err) {
 
 static void record(pd_device *device, pd_stream stream, pd_event *event) {
     pd_cuda *cuda = pd_cuda_of(device);
-    pd_cuda_check(cuda, cudaEventRecord((cudaEvent_t)event, cuda->streams[stream]), "recording an event");
-    if (stream == PD_STREAM_COMPUTE) cuda->may_overlap = false;
+    pd_cuda_check(cuda, cudaEventRecord((cudaEvent_t)event, in_order(cuda, stream)), "recording an event");
 }
 
 static pd_status poll_event(pd_device *device, pd_event *event, bool *reached, pd_error *err) {
@@ -117,8 +120,7 @@ static pd_status wait_event(pd_device *device, pd_event *event, pd_error *err) {
 
 static pd_status sync_streams(pd_device *device, pd_error *err) {
     pd_cuda *cuda = pd_cuda_of(device);
-    for (int i = 0; i < PD_N_STREAMS; i++) pd_cuda_check(cuda, cudaStreamSynchronize(cuda->streams[i]), "running");
-    cuda->may_overlap = false;
+    for (int i = 0; i < PD_N_STREAMS; i++) pd_cuda_check(cuda, cudaStreamSynchronize(in_order(cuda, i)), "running");
     return pd_cuda_status(cuda, err);
 }
 
@@ -134,17 +136,15 @@ static void destroy_graph(void *graph) { cudaGraphExecDestroy(graph); }
 
 static void begin_graph(pd_device *device) {
     pd_cuda *cuda = pd_cuda_of(device);
-    pd_cuda_check(cuda, cudaStreamBeginCapture(pd_cuda_stream(cuda), cudaStreamCaptureModeThreadLocal),
+    pd_cuda_check(cuda, cudaStreamBeginCapture(in_order(cuda, PD_STREAM_COMPUTE), cudaStreamCaptureModeThreadLocal),
                   "recording a graph");
-    cuda->may_overlap = false;
 }
 
 static pd_status end_graph(pd_device *device, pd_graph **out, pd_error *err) {
     pd_cuda *cuda = pd_cuda_of(device);
     cudaGraph_t recorded = NULL;
     cudaGraphExec_t graph = NULL;
-    cuda->may_overlap = false;
-    if (pd_cuda_check(cuda, cudaStreamEndCapture(pd_cuda_stream(cuda), &recorded), "recording a graph") &&
+    if (pd_cuda_check(cuda, cudaStreamEndCapture(in_order(cuda, PD_STREAM_COMPUTE), &recorded), "recording a graph") &&
         pd_cuda_check(cuda, cudaGraphInstantiate(&graph, recorded, 0), "building a graph"))
         pd_cuda_check(cuda, cudaGraphUpload(graph, pd_cuda_stream(cuda)), "uploading a graph");
     if (recorded) cudaGraphDestroy(recorded);
@@ -156,8 +156,8 @@ static pd_status end_graph(pd_device *device, pd_graph **out, pd_error *err) {
 static void replay(pd_device *device, pd_graph *graph) {
     pd_cuda *cuda = pd_cuda_of(device);
     if (pd_cuda_healthy(cuda))
-        pd_cuda_check(cuda, cudaGraphLaunch((cudaGraphExec_t)graph, pd_cuda_stream(cuda)), "replaying a graph");
-    cuda->may_overlap = false;
+        pd_cuda_check(cuda, cudaGraphLaunch((cudaGraphExec_t)graph, in_order(cuda, PD_STREAM_COMPUTE)),
+                      "replaying a graph");
 }
 
 /* ---------------------------------------------------------------- opening */
@@ -192,11 +192,12 @@ static const pd_device_ops ops = {
 };
 
 static pd_status find_gpu(struct cudaDeviceProp *gpu, pd_error *err) {
-    int driver = 0;
+    int driver = 0, current = 0;
     /* Without a driver, other calls say that it is too old. */
     if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0)
         return pd_fail(err, PD_UNAVAILABLE, "no NVIDIA driver is installed");
-    cudaError_t result = cudaGetDeviceProperties(gpu, 0);
+    cudaError_t result = cudaGetDevice(&current);
+    if (result == cudaSuccess) result = cudaGetDeviceProperties(gpu, current);
     if (result != cudaSuccess) return pd_fail(err, PD_UNAVAILABLE, "no usable GPU: %s", cudaGetErrorString(result));
     if (gpu->major * 10 + gpu->minor < OLDEST_CAPABILITY)
         return pd_fail(err, PD_UNAVAILABLE, "the %s has compute capability %d.%d, and 8.0 is needed", gpu->name,

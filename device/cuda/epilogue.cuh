@@ -10,6 +10,7 @@ template <typename T> struct Epilogue {
     bool gated;
     pd_activation activation;
     pd_output_mode mode;
+    bool rounds_before_adding = false; /* as tiled_gemm.cu must */
 
     explicit Epilogue(const pd_linear_op &op)
         : out(op.out), bias((const T *)op.matrix->bias), n_outputs(pd_matrix_outputs(op.matrix)),
@@ -29,6 +30,7 @@ template <typename T> struct Epilogue {
         }
         if (bias) sum += (float)bias[output];
         if (bias && gated) up += (float)bias[n_outputs + output];
-        ((T *)out)[at] = T(addend + activate(activation, sum) * (gated ? up : 1));
+        const float result = activate(activation, sum) * (gated ? up : 1);
+        ((T *)out)[at] = T(mode == PD_OUT_ADD ? addend + (rounds_before_adding ? (float)T(result) : result) : result);
     }
 };

@@ -1,14 +1,14 @@
 /* Thin wrappers of Hopper's instructions: transaction barriers, tensor copies (TMA), clusters and warpgroup products
  * (wgmma). Call the device functions only under __CUDA_ARCH_FEAT_SM90_ALL. Shared memory is named by 32-bit addresses.
  *
- * Tensors have 16-bit elements and arrive in boxes whose rows are 128 swizzled bytes. */
+ * Tensors have 16-bit elements, or pairs of FP8 ones, and arrive in boxes whose rows are 128 swizzled bytes. */
 #pragma once
 
 #include "device/cuda/vector.cuh"
 
 #include <cuda.h>
 
-constexpr uint32_t WARPGROUP = 4 * WARP, WGMMA_DEPTH = 16;
+constexpr uint32_t WARPGROUP = 4 * WARP, WGMMA_DEPTH = 16, WGMMA_BYTES = 2 * WGMMA_DEPTH;
 constexpr uint32_t BOX_COLUMNS = 64, BOX_ROW_BYTES = 128, SWIZZLE_ALIGNMENT = 8 * BOX_ROW_BYTES;
 
 /* Innermost dimension first. `strides` are in bytes, for the other dimensions. */
@@ -17,10 +17,12 @@ CUtensorMap tensor_map(pd_cuda *cuda, const void *data, const cuuint64_t (&sizes
                        const cuuint64_t (&strides)[RANK - 1], const cuuint32_t (&box)[RANK]) {
     const cuuint32_t steps[] = {1, 1, 1, 1, 1};
     CUtensorMap map = {};
+    /* The type matters only to add_box. */
+    const auto type =
+        cuda->base.activation_type == PD_F16 ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16 : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
     CUresult result = ((decltype(&cuTensorMapEncodeTiled))cuda->encode_tensor_map)(
-        &map, CU_TENSOR_MAP_DATA_TYPE_UINT16, RANK, (void *)data, sizes, strides, box, steps,
-        CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
-        CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+        &map, type, RANK, (void *)data, sizes, strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+        CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     if (result != CUDA_SUCCESS) pd_cuda_fail(cuda, "describing a tensor", "the driver refused its map");
     return map;
 }
@@ -105,7 +107,16 @@ __device__ inline void send_box(const CUtensorMap &map, uint32_t x, uint32_t y, 
         : "memory");
 }
 
-/* Those that this thread sent. */
+/* Adds the box to the tensor instead, rounding to nearest. */
+__device__ inline void add_box(const CUtensorMap &map, uint32_t x, uint32_t y, uint32_t from) {
+    asm volatile("cp.reduce.async.bulk.tensor.2d.global.shared::cta.add.bulk_group [%0, {%1, %2}], [%3];"
+                 "cp.async.bulk.commit_group;" ::"l"(&map),
+                 "r"(x), "r"(y), "r"(from)
+                 : "memory");
+}
+
+/* Until the shared memory of those that this thread sent is free again, and until they have arrived. */
+__device__ inline void wait_for_boxes_read() { asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); }
 __device__ inline void wait_for_boxes_sent() { asm volatile("cp.async.bulk.wait_group 0;" ::: "memory"); }
 
 __device__ inline void prefetch_map(const CUtensorMap &map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
@@ -161,21 +172,25 @@ template <int PENDING, int COUNT> __device__ void wgmma_wait(float (&sums)[COUNT
     ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95" \
     ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111" \
     ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
-#define WGMMA_OF(type, n, count, operands, ...) \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " {" NAMES_##count "}, " operands ";" \
-                 : SUMS_##count(0) : __VA_ARGS__)
+#define WGMMA_OF(depth, type, n, count, operands, ...) \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k" #depth ".f32." type "." type " {" NAMES_##count "}, " \
+                 operands ";" : SUMS_##count(0) : __VA_ARGS__)
 #define WGMMA(n, count, ...) \
-    if constexpr (COUNT == count && std::is_same_v<T, __half>) WGMMA_OF("f16", n, count, __VA_ARGS__); \
-    else if constexpr (COUNT == count) WGMMA_OF("bf16", n, count, __VA_ARGS__)
+    if constexpr (COUNT == count && std::is_same_v<T, __half>) WGMMA_OF(16, "f16", n, count, __VA_ARGS__); \
+    else if constexpr (COUNT == count) WGMMA_OF(16, "bf16", n, count, __VA_ARGS__)
+#define WGMMA_SHARED(n, count, operands) \
+    if constexpr (COUNT == count && sizeof(T) == 1) \
+        WGMMA_OF(32, "e4m3", n, count, operands ", 1, 1", "l"(a), "l"(b), "n"((int)ADD)); \
+    else WGMMA(n, count, operands ", 1, 1, 0, 0", "l"(a), "l"(b), "n"((int)ADD))
 
-/* d[64 x N] = a[64 x 16] * b[N x 16]^T, plus d if ADD. Each warp holds 16 rows, and its lane 4g + t has in d[4j + i]
- * row g + 8 (i / 2), column 8j + 2t + i % 2. */
+/* d[64 x N] = a[64 x K] * b[N x K]^T, plus d if ADD, where K elements are WGMMA_BYTES. Each warp holds 16 rows, and its
+ * lane 4g + t has in d[4j + i] row g + 8 (i / 2), column 8j + 2t + i % 2. */
 template <typename T, bool ADD = true, int COUNT> __device__ void wgmma(float (&d)[COUNT], uint64_t a, uint64_t b) {
-    WGMMA(16, 8, "%8, %9, %10, 1, 1, 0, 0", "l"(a), "l"(b), "n"((int)ADD));
-    WGMMA(32, 16, "%16, %17, %18, 1, 1, 0, 0", "l"(a), "l"(b), "n"((int)ADD));
-    WGMMA(64, 32, "%32, %33, %34, 1, 1, 0, 0", "l"(a), "l"(b), "n"((int)ADD));
-    WGMMA(128, 64, "%64, %65, %66, 1, 1, 0, 0", "l"(a), "l"(b), "n"((int)ADD));
-    WGMMA(256, 128, "%128, %129, %130, 1, 1, 0, 0", "l"(a), "l"(b), "n"((int)ADD));
+    WGMMA_SHARED(16, 8, "%8, %9, %10");
+    WGMMA_SHARED(32, 16, "%16, %17, %18");
+    WGMMA_SHARED(64, 32, "%32, %33, %34");
+    WGMMA_SHARED(128, 64, "%64, %65, %66");
+    WGMMA_SHARED(256, 128, "%128, %129, %130");
 }
 
 /* d[64 x N] += a[64 x 16] * b[16 x N], with `a` in registers: pairs in the order of 8 of d's sums. */
@@ -184,3 +199,15 @@ template <typename T, int COUNT> __device__ void wgmma(float (&d)[COUNT], const 
     WGMMA(128, 64, "{%64, %65, %66, %67}, %68, 1, 1, 1, 1", "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
 }
 // clang-format on
+
+/* Starts and commits the product over the whole width of two boxes. */
+template <typename T, bool ADD = true, int COUNT>
+__device__ void multiply_boxes(float (&d)[COUNT], uint32_t a, uint32_t b) {
+    const uint64_t left = swizzled_operand(a), right = swizzled_operand(b);
+    wgmma_begin();
+    wgmma<T, ADD>(d, left, right);
+#pragma unroll
+    for (uint32_t byte = WGMMA_BYTES; byte < BOX_ROW_BYTES; byte += WGMMA_BYTES)
+        wgmma<T>(d, advanced(left, byte), advanced(right, byte));
+    wgmma_commit();
+}

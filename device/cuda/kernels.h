@@ -20,19 +20,24 @@ void pd_cuda_sample(pd_device *device, const pd_sample_op *op);
 
 /* out = norm(in) */
 void pd_cuda_norm(pd_cuda *cuda, const pd_add_norm_op *op);
+/* The same in FP8, with each row's scale in cuda->row_scales. The norm may be none. */
+void pd_cuda_round_rows(pd_cuda *cuda, const pd_add_norm_op *op);
 /* Finishes a product of op->matrix, whose stacked outputs are in `product`, with op's activation and gate. */
 void pd_cuda_activate(pd_cuda *cuda, const pd_linear_op *op, const void *product);
 
 /* One row, with an RMS norm or none. */
 bool pd_cuda_gemv_fits(const pd_linear_op *op);
 void pd_cuda_gemv(pd_cuda *cuda, const pd_linear_op *op);
-/* The few rows of a decode step. Ignores op->norm. */
-bool pd_cuda_skinny_gemm_fits(const pd_cuda *cuda, const pd_linear_op *op);
-void pd_cuda_skinny_gemm(pd_cuda *cuda, const pd_linear_op *op);
 
-/* A gated product of many rows. Ignores op->norm. */
-bool pd_cuda_gated_gemm_fits(const pd_cuda *cuda, const pd_linear_op *op);
-void pd_cuda_gated_gemm(pd_cuda *cuda, const pd_linear_op *op);
+/* The next two are for Hopper and a matrix with row groups, and ignore op->norm. An FP8 matrix must be regular, and
+ * takes the rows from pd_cuda_round_rows. On a deterministic device they give the same bits. */
+
+/* Any product, and the fastest up to this many rows. */
+enum { PD_CUDA_SKINNY_ROWS = 64 };
+void pd_cuda_skinny_gemm(pd_cuda *cuda, const pd_linear_op *op);
+/* A product of many rows. Returns false, having done nothing, where it cannot or another kernel is faster. */
+bool pd_cuda_try_tiled_gemm(pd_cuda *cuda, const pd_linear_op *op);
+size_t pd_cuda_segment_sums_bytes(const pd_cuda *cuda);
 
 /* A step's small transfers, done by a kernel so that they never queue behind pages on the copy engines. */
 void pd_cuda_copy_small(pd_cuda *cuda, const pd_strided_copy *copy);

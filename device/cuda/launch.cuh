@@ -10,6 +10,7 @@
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
+#include <cuda_fp8.h>
 
 __device__ inline void let_successor_start() {
 #if __CUDA_ARCH__ >= 900
@@ -55,4 +56,14 @@ void launch(pd_cuda *cuda, void (*kernel)(Parameters...), LaunchShape shape, Arg
 /* Calls `body` with a value of the 16-bit type, for it to take the type from. */
 template <typename Body> auto with_type(pd_dtype type, Body body) {
     return type == PD_F16 ? body(__half{}) : body(__nv_bfloat16{});
+}
+
+/* Likewise with the types of the activations and of a matrix's weights. */
+template <typename Body> void with_types(const pd_cuda *cuda, const pd_matrix *matrix, Body body) {
+    with_type(cuda->base.activation_type, [&](auto type) {
+        if (matrix->scales)
+            body(type, __nv_fp8_e4m3{});
+        else
+            body(type, type);
+    });
 }

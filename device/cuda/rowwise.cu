@@ -1,4 +1,4 @@
-/* Kernels that treat each row of activations alone: embedding, norms, gathering and activation functions. */
+/* Kernels that treat each row of activations alone: embedding, norms, rounding to FP8, gathering and activations. */
 #include "device/cuda/kernels.h"
 #include "device/cuda/vector.cuh"
 
@@ -36,24 +36,58 @@ template <typename T> __device__ float mean_of(const T *row, uint32_t width) {
     return block_sum(sum) / width;
 }
 
-template <typename T, bool ADD> __global__ void norm(pd_add_norm_op op) {
+/* The block's row of op.in, under op's norm if it has one. Waits for the predecessor. */
+template <typename T> struct NormedRow {
+    const pd_norm &norm;
+    const T *in;
+    float mean = 0, scale = 1;
+
+    __device__ explicit NormedRow(const pd_add_norm_op &op)
+        : norm(op.norm), in((const T *)op.in + (size_t)blockIdx.x * op.width) {
+        /* The weights come from device memory: fetch them while there is nothing else to do. */
+        if (norm.kind != PD_NORM_NONE) for_each_vector(op.width, [&](uint32_t at) { prefetch(norm.weight + at); });
+        wait_for_predecessor();
+        if (norm.kind == PD_NORM_NONE) return;
+        if (norm.kind == PD_NORM_LAYER) mean = mean_of(in, op.width);
+        float squares = 0;
+        for_each_vector(op.width, [&](uint32_t at) {
+            for (float x : load(in + at).at) squares += (x - mean) * (x - mean);
+        });
+        scale = rsqrtf(block_sum(squares) / op.width + norm.epsilon);
+    }
+
+    __device__ Floats<VECTOR> vector(uint32_t at, Floats<VECTOR> addend = {}) const {
+        Floats<VECTOR> x = load(in + at);
+        if (norm.kind == PD_NORM_NONE) return x;
+        Floats<VECTOR> weight = load(norm.weight + at), bias = {};
+        if (norm.bias) bias = load(norm.bias + at);
+        for (int i = 0; i < VECTOR; i++) x[i] = addend[i] + (x[i] - mean) * scale * weight[i] + bias[i];
+        return x;
+    }
+};
+
+template <typename T, bool ADD> __global__ void norm(const __grid_constant__ pd_add_norm_op op) {
+    __builtin_assume(op.norm.kind != PD_NORM_NONE);
     let_successor_start();
-    /* The weights come from device memory: fetch them while there is nothing else to do. */
-    for_each_vector(op.width, [&](uint32_t at) { prefetch(op.norm.weight + at); });
-    wait_for_predecessor();
-    const T *in = (const T *)op.in + (size_t)blockIdx.x * op.width;
+    const NormedRow<T> row(op);
     T *out = (T *)op.out + (size_t)blockIdx.x * op.width;
-    float mean = op.norm.kind == PD_NORM_LAYER ? mean_of(in, op.width) : 0, squares = 0;
+    for_each_vector(op.width,
+                    [&](uint32_t at) { store(out + at, ADD ? row.vector(at, load(out + at)) : row.vector(at)); });
+}
+
+template <typename T> __global__ void round_rows(const __grid_constant__ pd_add_norm_op op, float *scales) {
+    let_successor_start();
+    const NormedRow<T> row(op);
+    float largest = 0;
+#pragma unroll 4
+    for (uint32_t at = threadIdx.x * VECTOR; at < op.width; at += blockDim.x * VECTOR)
+        for (float x : row.vector(at).at) largest = fmaxf(largest, fabsf(x));
+    const float scale = pd_fp8_scale(block_max(largest)), gain = 1 / scale;
+    if (threadIdx.x == 0) scales[blockIdx.x] = scale;
     for_each_vector(op.width, [&](uint32_t at) {
-        for (float x : load(in + at).at) squares += (x - mean) * (x - mean);
-    });
-    float scale = rsqrtf(block_sum(squares) / op.width + op.norm.epsilon);
-    for_each_vector(op.width, [&](uint32_t at) {
-        Floats<VECTOR> x = load(in + at), weight = load(op.norm.weight + at), bias = {}, before = {};
-        if (op.norm.bias) bias = load(op.norm.bias + at);
-        if (ADD) before = load(out + at);
-        for (int i = 0; i < VECTOR; i++) x[i] = before[i] + (x[i] - mean) * scale * weight[i] + bias[i];
-        store(out + at, x);
+        Floats<VECTOR> x = row.vector(at);
+        for (float &value : x.at) value *= gain;
+        *(uint2 *)((char *)op.out + (size_t)blockIdx.x * op.width + at) = pack_fp8(x);
     });
 }
 
@@ -80,11 +114,17 @@ __global__ void activate_rows(T *out, const T *product, uint32_t width, bool gat
     store(out + (size_t)blockIdx.x * width + at, x);
 }
 
-template <bool ADD> void launch_norm(pd_cuda *cuda, const pd_add_norm_op *op) {
+/* With many rows, smaller blocks keep more of them in flight. A block's size sets the order of its sums. */
+LaunchShape norm_blocks(const pd_cuda *cuda, const pd_add_norm_op *op) {
     LaunchShape shape = row_blocks(op->n_rows, op->width);
-    /* With many rows, smaller blocks keep more of them in flight. */
-    if (op->n_rows > 4 * cuda->n_sms) shape.block.x = PD_MIN(shape.block.x, MAX_THREADS / 2);
-    with_type(cuda->base.activation_type, [&](auto type) { launch(cuda, norm<decltype(type), ADD>, shape, *op); });
+    if (op->n_rows > 4 * cuda->n_sms || cuda->base.deterministic)
+        shape.block.x = PD_MIN(shape.block.x, MAX_THREADS / 2);
+    return shape;
+}
+
+template <bool ADD> void launch_norm(pd_cuda *cuda, const pd_add_norm_op *op) {
+    with_type(cuda->base.activation_type,
+              [&](auto type) { launch(cuda, norm<decltype(type), ADD>, norm_blocks(cuda, op), *op); });
 }
 
 } // namespace
@@ -100,6 +140,12 @@ void pd_cuda_embed(pd_device *device, const pd_embed_op *op) {
 
 void pd_cuda_norm(pd_cuda *cuda, const pd_add_norm_op *op) { launch_norm<false>(cuda, op); }
 void pd_cuda_add_norm(pd_device *device, const pd_add_norm_op *op) { launch_norm<true>(pd_cuda_of(device), op); }
+
+void pd_cuda_round_rows(pd_cuda *cuda, const pd_add_norm_op *op) {
+    with_type(cuda->base.activation_type, [&](auto type) {
+        launch(cuda, round_rows<decltype(type)>, norm_blocks(cuda, op), *op, cuda->row_scales);
+    });
+}
 
 void pd_cuda_gather(pd_device *device, const pd_gather_op *op) {
     launch(pd_cuda_of(device), gather, row_blocks(op->n_rows, op->width), *op);

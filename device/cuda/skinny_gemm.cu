@@ -3,20 +3,31 @@
  *
  * The weights are wgmma's tall operand and the rows its narrow one. A block is one warp that copies and two warpgroups
  * that multiply. The blocks of a cluster split the inputs between them, and send each part of their sums to the block
- * that will finish it. */
+ * that will finish it. The grid is those by tiles of rows by boxes of weights.
+ *
+ * FP8 weights take FP8 rows. The tensor cores add such products with few bits, so each slice's sums start from zero,
+ * and are scaled and added up outside them. */
 #include "device/cuda/epilogue.cuh"
 #include "device/cuda/kernels.h"
 #include "device/cuda/matrix_map.cuh"
 
 namespace {
 
-constexpr uint32_t MULTIPLIERS = 2 * WARPGROUP, THREADS = MULTIPLIERS + WARP, MAX_CLUSTER = 8, MAX_ROWS = 64;
+constexpr uint32_t MULTIPLIERS = 2 * WARPGROUP, THREADS = MULTIPLIERS + WARP, MAX_ROWS = PD_CUDA_SKINNY_ROWS;
 constexpr uint32_t RING_BYTES = 108 << 10;
+
+struct Product {
+    CUtensorMap weights, rows;
+    pd_matrix matrix;
+    const float *row_scales;
+    uint32_t n_rows, n_slices;
+};
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
-/* One block's share of the product. N is the rows, padded. A slice is BOX_COLUMNS inputs. */
-template <typename T, int N> struct Block {
+/* One block's share of the product. N is its rows, padded. */
+template <typename T, typename Operand, int N> struct Block {
+    static constexpr bool FP8 = sizeof(Operand) == 1;
     static constexpr uint32_t STAGE_BYTES = MATRIX_BOX_BYTES + N * BOX_ROW_BYTES, STAGES = RING_BYTES / STAGE_BYTES;
     /* A part is a warp's sums for an octet of rows: four to a lane. */
     static constexpr uint32_t WARP_PARTS = N / OCTET, PARTS = WARP_PARTS * MULTIPLIERS / WARP,
@@ -26,24 +37,26 @@ template <typename T, int N> struct Block {
     struct Barriers {
         Barrier filled[STAGES], emptied[STAGES], received;
     } & barriers;
+    const Product &product;
     uint32_t ring; /* a stage holds the weights, then the rows; at the end, the ring receives the parts */
     uint32_t first_slice, n_slices;
 
     __device__ uint32_t column(uint32_t slice) const { return (first_slice + slice) * BOX_COLUMNS; }
 
-    __device__ void copy(const CUtensorMap &weights, const CUtensorMap &rows) const {
+    __device__ void copy() const {
+        const uint64_t policy = gridDim.y == 1 ? evict_first_policy() : evict_normal_policy();
         auto copy_weights = [&](uint32_t slice) {
             Barrier &filled = barriers.filled[slice % STAGES];
             filled.expect(STAGE_BYTES);
-            copy_matrix_box(ring + slice % STAGES * STAGE_BYTES, weights, column(slice), blockIdx.y * MATRIX_BOX_ROWS,
-                            filled, evict_first_policy());
+            copy_matrix_box(ring + slice % STAGES * STAGE_BYTES, product.weights, column(slice),
+                            blockIdx.z * MATRIX_BOX_ROWS, filled, policy);
         };
         auto copy_rows = [&](uint32_t slice) {
-            copy_box(ring + slice % STAGES * STAGE_BYTES + MATRIX_BOX_BYTES, rows, column(slice), 0,
-                     barriers.filled[slice % STAGES]);
+            copy_box(ring + slice % STAGES * STAGE_BYTES + MATRIX_BOX_BYTES, product.rows, column(slice),
+                     blockIdx.y * N, barriers.filled[slice % STAGES]);
         };
         const uint32_t n_early = min(STAGES, n_slices);
-        prefetch_map(rows);
+        prefetch_map(product.rows);
         for (uint32_t slice = 0; slice < n_early; slice++) copy_weights(slice);
         wait_for_predecessor();
         for (uint32_t slice = 0; slice < n_early; slice++) copy_rows(slice);
@@ -54,18 +67,32 @@ template <typename T, int N> struct Block {
         }
     }
 
-    __device__ void multiply(uint32_t warpgroup, Sums &sums) const {
-        for (uint32_t slice = 0; slice < n_slices; slice++) {
-            const uint32_t stage = ring + slice % STAGES * STAGE_BYTES;
-            barriers.filled[slice % STAGES].wait(slice / STAGES);
-            wgmma_begin();
+    template <bool ADD> __device__ void multiply_slice(uint32_t warpgroup, uint32_t slice, Sums &sums) const {
+        const uint32_t stage = ring + slice % STAGES * STAGE_BYTES;
+        barriers.filled[slice % STAGES].wait(slice / STAGES);
+        multiply_boxes<Operand, ADD>(sums, stage + warpgroup * MATRIX_BOX_BYTES / 2, stage + MATRIX_BOX_BYTES);
+        wgmma_wait<0>(sums);
+        if (threadIdx.x % WARP == 0) barriers.emptied[slice % STAGES].arrive();
+    }
+
+    __device__ void multiply_fp8(uint32_t warpgroup, SliceScales &scales, Sums &sums) const {
+        const uint32_t lane = threadIdx.x % WARP;
+        float row_scales[PD_DIV_UP(N, WARP)]; /* one to a lane */
 #pragma unroll
-            for (uint32_t byte = 0; byte < BOX_ROW_BYTES; byte += WGMMA_DEPTH * sizeof(T))
-                wgmma<T>(sums, swizzled_operand(stage + warpgroup * MATRIX_BOX_BYTES / 2 + byte),
-                         swizzled_operand(stage + MATRIX_BOX_BYTES + byte));
-            wgmma_commit();
-            wgmma_wait<0>(sums);
-            if (threadIdx.x % WARP == 0) barriers.emptied[slice % STAGES].arrive();
+        for (uint32_t row = 0; row < N; row += WARP)
+            row_scales[row / WARP] = product.row_scales[min(blockIdx.y * N + row + lane, product.n_rows - 1)];
+        Sums unscaled = {};
+        for (uint32_t slice = 0; slice < n_slices; slice++) {
+            const float2 scale = scales.next(slice, first_slice + slice);
+            multiply_slice<false>(warpgroup, slice, unscaled);
+#pragma unroll
+            for (uint32_t i = 0; i < N / 2; i++) sums[i] += unscaled[i] * (i % 4 < 2 ? scale.x : scale.y);
+        }
+#pragma unroll
+        for (uint32_t i = 0; i < N / 4; i++) {
+            const float scale =
+                __shfl_sync(ALL_LANES, row_scales[i / 2 * OCTET / WARP], i / 2 * OCTET + lane % 4 * 2 + i % 2);
+            sums[i / 2 * 4 + i % 2] *= scale, sums[i / 2 * 4 + i % 2 + 2] *= scale;
         }
     }
 
@@ -94,36 +121,32 @@ template <typename T, int N> struct Block {
     }
 
     /* Calls visit(i, row, output) for the lane's sums of a part. Sum i + 2 is the up of a gated sum i. */
-    template <typename Visit>
-    __device__ void each_sum(const Epilogue<T> &epilogue, uint32_t n_rows, uint32_t part, Visit visit) const {
-        const uint32_t lane = threadIdx.x % WARP, first = blockIdx.y * MATRIX_BOX_ROWS + part / WARP_PARTS * 2 * OCTET;
+    template <typename Visit> __device__ void each_sum(const Epilogue<T> &epilogue, uint32_t part, Visit visit) const {
+        const uint32_t lane = threadIdx.x % WARP, first = blockIdx.z * MATRIX_BOX_ROWS + part / WARP_PARTS * 2 * OCTET;
 #pragma unroll
         for (uint32_t i = 0; i < 4; i++) {
-            const uint32_t row = part % WARP_PARTS * OCTET + lane % 4 * 2 + i % 2;
+            const uint32_t row = blockIdx.y * N + part % WARP_PARTS * OCTET + lane % 4 * 2 + i % 2;
             const uint32_t output = (first >> epilogue.gated) + i / 2 * OCTET + lane / 4;
-            if (part < PARTS && row < n_rows && output < epilogue.n_outputs && !(epilogue.gated && i >= 2))
+            if (part < PARTS && row < product.n_rows && output < epilogue.n_outputs && !(epilogue.gated && i >= 2))
                 visit(i, row, output);
         }
     }
 
-    __device__ void finish(const Epilogue<T> &epilogue, uint32_t n_rows, uint32_t part, float4 total,
-                           const float (&addends)[4]) const {
+    __device__ void finish(const Epilogue<T> &epilogue, uint32_t part, float4 total, const float (&addends)[4]) const {
         const float sums[] = {total.x, total.y, total.z, total.w};
-        each_sum(epilogue, n_rows, part, [&](uint32_t i, uint32_t row, uint32_t output) {
+        each_sum(epilogue, part, [&](uint32_t i, uint32_t row, uint32_t output) {
             epilogue.finish(row, output, sums[i], sums[(i + 2) % 4], addends[i]);
         });
     }
 
-    __device__ void load_addends(const Epilogue<T> &epilogue, uint32_t n_rows, uint32_t part,
-                                 float (&addends)[4]) const {
-        each_sum(epilogue, n_rows, part,
+    __device__ void load_addends(const Epilogue<T> &epilogue, uint32_t part, float (&addends)[4]) const {
+        each_sum(epilogue, part,
                  [&](uint32_t i, uint32_t row, uint32_t output) { addends[i] = epilogue.addend(row, output); });
     }
 
     /* Each warp finishes up to TURNS of the block's parts. What they add to is loaded before it is needed: behind the
      * weights, a load takes microseconds. */
-    template <uint32_t TURNS>
-    __device__ void run(const Epilogue<T> &epilogue, uint32_t n_rows, uint32_t warpgroup) const {
+    template <uint32_t TURNS> __device__ void run(const Epilogue<T> &epilogue, uint32_t warpgroup) const {
         constexpr bool ALONE = TURNS == WARP_PARTS;
         auto part_at = [&](uint32_t turn) {
             const uint32_t warp = threadIdx.x / WARP;
@@ -131,10 +154,21 @@ template <typename T, int N> struct Block {
         };
         Sums sums = {};
         float addends[TURNS][4] = {};
-        wait_for_predecessor();
+        auto load_all_addends = [&] {
 #pragma unroll
-        for (uint32_t turn = 0; turn < TURNS; turn++) load_addends(epilogue, n_rows, part_at(turn), addends[turn]);
-        multiply(warpgroup, sums);
+            for (uint32_t turn = 0; turn < TURNS; turn++) load_addends(epilogue, part_at(turn), addends[turn]);
+        };
+        constexpr bool SHORT_OF_REGISTERS = FP8 && ALONE && N == MAX_ROWS;
+        SliceScales scales;
+        const uint32_t arrival = blockIdx.z * MATRIX_BOX_ROWS + threadIdx.x / WARP * 2 * OCTET + threadIdx.x % WARP / 4;
+        if (FP8) scales.start(product.matrix, arrival, arrival + OCTET, first_slice);
+        wait_for_predecessor();
+        if (!SHORT_OF_REGISTERS) load_all_addends();
+        if constexpr (FP8)
+            multiply_fp8(warpgroup, scales, sums);
+        else
+            for (uint32_t slice = 0; slice < n_slices; slice++) multiply_slice<true>(warpgroup, slice, sums);
+        if (SHORT_OF_REGISTERS) load_all_addends();
         if constexpr (!ALONE) {
             meet_cluster(); /* after which no ring is in use */
             send(sums);
@@ -143,24 +177,24 @@ template <typename T, int N> struct Block {
 #pragma unroll
         for (uint32_t turn = 0; turn < TURNS && part_at(turn) < PARTS; turn++) {
             const float *own = sums + 4 * turn;
-            finish(epilogue, n_rows, part_at(turn),
-                   ALONE ? float4{own[0], own[1], own[2], own[3]} : receive(part_at(turn)), addends[turn]);
+            finish(epilogue, part_at(turn), ALONE ? float4{own[0], own[1], own[2], own[3]} : receive(part_at(turn)),
+                   addends[turn]);
         }
     }
 };
 
 #endif
 
-template <typename T, int N, bool CLUSTERED>
+template <typename T, typename Operand, int N, bool CLUSTERED>
 __global__ void __launch_bounds__(THREADS, 2)
-    skinny_gemm(const __grid_constant__ CUtensorMap weights, const __grid_constant__ CUtensorMap rows, uint32_t n_rows,
-                uint32_t n_slices, const __grid_constant__ Epilogue<T> epilogue) {
+    skinny_gemm(const __grid_constant__ Product product, const __grid_constant__ Epilogue<T> epilogue) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-    using Work = Block<T, N>;
+    using Work = Block<T, Operand, N>;
     __shared__ typename Work::Barriers barriers;
     let_successor_start();
-    const uint32_t first_slice = n_slices * blockIdx.x / gridDim.x, end_slice = n_slices * (blockIdx.x + 1) / gridDim.x;
-    const Work block = {barriers, aligned_shared_memory(), first_slice, end_slice - first_slice};
+    const uint32_t first_slice = segment_start(blockIdx.x, gridDim.x, product.n_slices),
+                   end_slice = segment_start(blockIdx.x + 1, gridDim.x, product.n_slices);
+    const Work block = {barriers, product, aligned_shared_memory(), first_slice, end_slice - first_slice};
     if (threadIdx.x == 0) {
         for (uint32_t i = 0; i < Work::STAGES; i++)
             barriers.filled[i].init(1), barriers.emptied[i].init(MULTIPLIERS / WARP);
@@ -172,39 +206,36 @@ __global__ void __launch_bounds__(THREADS, 2)
 
     const uint32_t warpgroup = __shfl_sync(ALL_LANES, threadIdx.x / WARPGROUP, 0);
     if (warpgroup < MULTIPLIERS / WARPGROUP)
-        return block.template run<(Work::WARP_PARTS >> CLUSTERED)>(epilogue, n_rows, warpgroup);
-    if (threadIdx.x == MULTIPLIERS) block.copy(weights, rows);
+        return block.template run<(Work::WARP_PARTS >> CLUSTERED)>(epilogue, warpgroup);
+    if (threadIdx.x == MULTIPLIERS) block.copy();
     __syncwarp();
     if (CLUSTERED) meet_cluster();
 #endif
 }
 
-template <typename T, int N> void launch_for_rows(pd_cuda *cuda, const pd_linear_op *op) {
+template <typename T, typename Operand, int N> void launch_for_rows(pd_cuda *cuda, const pd_linear_op *op) {
     const pd_matrix *matrix = op->matrix;
-    const uint32_t n_tiles = PD_DIV_UP(matrix->n_stacked, MATRIX_BOX_ROWS),
-                   n_slices = PD_DIV_UP(matrix->n_inputs, BOX_COLUMNS);
-    /* Enough to keep every SM reading, with room left for the next kernel to start. */
-    const uint32_t n_blocks = cuda->n_sms * 3 / 2;
-    const uint32_t cluster = PD_MAX(PD_MIN(PD_MIN(n_blocks / n_tiles, n_slices / 2), MAX_CLUSTER), 1);
-    launch(cuda, cluster > 1 ? skinny_gemm<T, N, true> : skinny_gemm<T, N, false>,
-           {dim3(cluster, n_tiles), THREADS, RING_BYTES + SWIZZLE_ALIGNMENT, cluster}, matrix_map(cuda, matrix),
-           rows_map(cuda, op->in, op->n_rows, matrix->n_inputs, N), op->n_rows, n_slices, Epilogue<T>(*op));
+    const uint32_t cluster = count_segments(cuda, matrix);
+    const dim3 grid(cluster, PD_DIV_UP(op->n_rows, N), PD_DIV_UP(matrix->n_stacked, MATRIX_BOX_ROWS));
+    const Product product = {matrix_map(cuda, matrix), input_map(cuda, op, N), *matrix, cuda->row_scales, op->n_rows,
+                             count_slices(matrix)};
+    Epilogue<T> epilogue(*op);
+    epilogue.rounds_before_adding = cuda->base.deterministic;
+    launch(cuda, cluster > 1 ? skinny_gemm<T, Operand, N, true> : skinny_gemm<T, Operand, N, false>,
+           {grid, THREADS, RING_BYTES + SWIZZLE_ALIGNMENT, cluster}, product, epilogue);
 }
 
 } // namespace
 
-bool pd_cuda_skinny_gemm_fits(const pd_cuda *cuda, const pd_linear_op *op) {
-    return cuda->hopper && op->n_rows <= MAX_ROWS && has_matrix_map(op->matrix);
-}
-
 void pd_cuda_skinny_gemm(pd_cuda *cuda, const pd_linear_op *op) {
-    with_type(cuda->base.activation_type, [&](auto type) {
+    with_types(cuda, op->matrix, [&](auto type, auto operand) {
         using T = decltype(type);
+        using Operand = decltype(operand);
         if (op->n_rows <= 16)
-            launch_for_rows<T, 16>(cuda, op);
+            launch_for_rows<T, Operand, 16>(cuda, op);
         else if (op->n_rows <= 32)
-            launch_for_rows<T, 32>(cuda, op);
+            launch_for_rows<T, Operand, 32>(cuda, op);
         else
-            launch_for_rows<T, MAX_ROWS>(cuda, op);
+            launch_for_rows<T, Operand, MAX_ROWS>(cuda, op);
     });
 }

@@ -82,6 +82,8 @@ typedef struct {
     float *row_scales;       /* of the rows in `normed`, when they are FP8 */
     void *widened;           /* a 16-bit copy of an FP8 matrix that no product can read */
     size_t widened_bytes;
+    bool has_fp8;
+    void *segment_sums; /* with FP8 or determinism: for blocks of tiled_gemm.cu that share a tile */
     float *adjusted_logits;
 } pd_cuda;
 

@@ -4,7 +4,6 @@
 #include "base/math.h"
 #include "device/cuda/launch.cuh"
 
-#include <cuda_fp8.h>
 #include <type_traits>
 
 constexpr int WARP = 32;
@@ -48,9 +47,16 @@ template <typename T> __device__ Floats<VECTOR> widen(uint4 bits) {
     return widen<T, 4>({bits.x, bits.y, bits.z, bits.w});
 }
 
-/* The two FP8 values in the low 16 bits, as two halves. */
+/* The two FP8 values in the low 16 bits, which are finite, as two halves. */
 __device__ inline uint32_t widen_fp8(uint32_t pair) {
-    __half2_raw halves = __nv_cvt_fp8x2_to_halfraw2((__nv_fp8x2_storage_t)pair, __NV_E4M3);
+#if __CUDA_ARCH__ >= 890
+    const __half2_raw halves = __nv_cvt_fp8x2_to_halfraw2((__nv_fp8x2_storage_t)pair, __NV_E4M3);
+#else
+    /* The toolkit's emulation branches on every value. Moved into a half's fields, the bits are 256 times too small. */
+    const uint32_t high_bytes = __byte_perm(pair, 0, 0x1404),
+                   bits = (high_bytes & 0x80008000) | (high_bytes & 0x7f007f00) >> 1;
+    const __half2_raw halves = __hmul2(__half2_raw{(uint16_t)bits, (uint16_t)(bits >> 16)}, __float2half2_rn(256));
+#endif
     return halves.x | (uint32_t)halves.y << 16;
 }
 

@@ -20,12 +20,14 @@ typedef struct {
     bool mixed; /* each part has the type after the last part's */
     bool transposed, gated, has_bias;
     ref_origin origin;
+    pd_fp8_scaling fp8; /* the device rounds the weights, unless their type is FP8 */
 } ref_matrix_spec;
 
 typedef struct {
     pd_matrix *on_device; /* NULL if the device refused it */
     pd_matrix_source source;
     uint32_t n_stacked, n_outputs;
+    float *fp8_weights; /* what they stand for, if they are FP8 */
 } ref_matrix;
 
 /* The matrix lasts as long as the test. */

@@ -35,23 +35,27 @@ size_t rig_setting(const char *variable, const char *const *names, size_t n_name
     FAIL("%s cannot be \"%s\"", variable, value);
 }
 
-void rig_open_with_threads(uint32_t n_threads) {
+static void open_device(uint32_t n_threads, bool deterministic) {
     static const char *const kinds[] = {"cpu", "cuda"}, *const types[] = {"bfloat16", "float16"};
     pd_device_config config = {
         .kind = rig_setting("PD_TEST_DEVICE", kinds, PD_COUNT(kinds)) ? PD_DEVICE_CUDA : PD_DEVICE_CPU,
         .dtype = rig_setting("PD_TEST_DTYPE", types, PD_COUNT(types)) ? PD_F16 : PD_BF16,
         .n_threads = n_threads,
+        .deterministic = deterministic,
     };
     release(); /* a test that failed has left its device open */
     pd_status status = pd_device_open(&config, &rig, &check_error);
-    if (status == PD_UNAVAILABLE && config.kind == PD_DEVICE_CUDA) check_skip(check_error.message);
+    if ((status == PD_UNAVAILABLE || status == PD_UNSUPPORTED) && config.kind == PD_DEVICE_CUDA)
+        check_skip(check_error.message);
     CHECK_OK(status);
     rig_rng = (pd_rng){.seed = 1};
     n_reports = 0;
     *case_name = '\0';
 }
 
-void rig_open(void) { rig_open_with_threads(0); }
+void rig_open(void) { open_device(0, false); }
+void rig_open_with_threads(uint32_t n_threads) { open_device(n_threads, false); }
+void rig_open_deterministic(void) { open_device(0, true); }
 
 void rig_reserve(pd_device_limits limits) {
     CHECK_OK(rig->ops->finish_loading(rig, &check_error));

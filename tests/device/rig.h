@@ -17,6 +17,8 @@ extern pd_rng rig_rng;
 /* Skips the test if the device is absent. */
 void rig_open(void);
 void rig_open_with_threads(uint32_t n_threads);
+/* Also skips if the device refuses. */
+void rig_open_deterministic(void);
 /* Ends the loading of matrices. Operations may follow. */
 void rig_reserve(pd_device_limits limits);
 void rig_close(void);
