@@ -7,13 +7,22 @@
  *     jobs      | a a a a a a a a a | b b | c c c c |
  *     workers   |    0    |    1    |    2    |  3  |      a and c are split, and their partial results merged
  *
- * Every KV head follows the same plan. */
+ * Every KV head follows the same plan.
+ *
+ * A deterministic plan instead cuts keys into spans at fixed positions. A line's result over each span is folded into
+ * that over the spans before it, from left to right, so the bits are the same whether one worker does it or a merge. */
 #ifndef PD_ATTENTION_SPLIT_PLAN_H
 #define PD_ATTENTION_SPLIT_PLAN_H
 
 #include "attention/attention.h"
 
-enum { PD_TILE_KEYS = 64 };
+enum { PD_TILE_KEYS = 64, PD_MAX_WORKERS = 512 };
+
+/* In spans, a piece starts at a multiple of every kernel's tile, so that a key always has the same place in one. */
+enum { PD_SPAN_ALIGNMENT = 128, PD_SPAN_PARTIALS_PER_WORKER = 8 };
+
+/* Of the span that holds `key`. Short spans share out a decode better, and each costs a prompt a restart. */
+PD_SHARED_INLINE uint32_t pd_span_end(uint32_t key) { return (key | (key < 2048 ? 1023 : 2047)) + 1; }
 
 typedef struct {
     uint32_t first_row; /* of the sequence, in the batch */
@@ -28,6 +37,7 @@ typedef struct {
     uint32_t end_key;
     uint32_t pages;  /* where the sequence's page table starts, in the plan's words */
     int32_t partial; /* where the result goes; -1 for the output itself */
+    uint32_t worker;
 } pd_piece;
 
 typedef struct {
@@ -52,11 +62,16 @@ typedef struct {
 uint32_t *pd_append_words(pd_plan_words *out, size_t count);
 
 typedef struct {
-    uint32_t n_workers; /* partials are numbered below twice this */
+    uint32_t n_workers;
     uint32_t job_lines;
     uint32_t heads_per_kv_head, page_tokens;
     uint32_t group, window;
+    bool in_spans; /* then worker i keeps the fold of a piece's earlier spans in partial i */
 } pd_split_shape;
+
+static inline uint32_t pd_max_partials(const pd_split_shape *shape) {
+    return shape->n_workers * (shape->in_spans ? PD_SPAN_PARTIALS_PER_WORKER : 2);
+}
 
 /* Sequences that follow each other in a batch. */
 typedef struct {
@@ -64,12 +79,13 @@ typedef struct {
     uint32_t n_seqs, first_row;
 } pd_seq_run;
 
-/* Plans the run into n_workers `workers` and `out`. Returns the number of merges. */
+/* Plans the run into n_workers `workers` and `out`. Returns the number of merges, which is below n_workers. */
 uint32_t pd_split_plan(const pd_split_shape *shape, pd_seq_run run, pd_worker *workers, pd_plan_words *out);
 uint32_t pd_count_jobs(const pd_split_shape *shape, pd_seq_run run);
 /* Deals out whole jobs, the longest first. The jobs of one sequence then pass over its keys together, and find them in
- * the cache. */
-void pd_unsplit_plan(const pd_split_shape *shape, pd_seq_run run, pd_worker *workers, pd_plan_words *out);
+ * the cache. In spans, a job that is more than a worker's share is dealt out span by span while partials last. Returns
+ * as pd_split_plan does. */
+uint32_t pd_unsplit_plan(const pd_split_shape *shape, pd_seq_run run, pd_worker *workers, pd_plan_words *out);
 /* The most words that one plan adds, with room for its workers. */
 size_t pd_split_plan_max_words(const pd_split_shape *shape, uint32_t max_seqs, uint32_t max_rows, uint32_t max_keys);
 

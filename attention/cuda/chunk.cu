@@ -4,7 +4,7 @@
  * widening FP8 to f16 on the way. The other two have 64 lines each and take turns at the tensor cores, so that one's
  * softmax hides behind the other's products. Each also starts on a tile's scores before it has gathered the last tile's
  * values. */
-#include "attention/cuda/partials.cuh"
+#include "attention/cuda/chunk_results.cuh"
 #include "device/cuda/hopper.cuh"
 
 namespace {
@@ -29,13 +29,14 @@ constexpr uint32_t FIRST_TURN = 1; /* of the named barriers, a consumer each */
 
 struct Barriers {
     Barrier filled[2][STAGES], emptied[2][STAGES];
-    Barrier queries_filled[CONSUMERS], queries_emptied[CONSUMERS]; /* a phase is a piece */
+    Barrier queries_filled[CONSUMERS], queries_emptied[CONSUMERS]; /* a phase is a task */
 };
 
-/* A piece, and its place among the block's. Tiles are numbered on through all of them. */
+/* A piece or one span of it, and its place among the block's. Tiles are numbered on through all of them. */
 struct Task {
     pd_piece piece;
     uint32_t index, first_tile, n_tiles;
+    bool continues; /* from an earlier span */
 };
 
 template <int DIM> struct Stages : Layout<DIM> {
@@ -121,7 +122,9 @@ __device__ void bring_queries(const pd_attend_op &op, const Task &task, Stages<D
         if (dim >= op.kv.head_dim) return 0U;
         return std::is_same_v<T, Operand> ? pair : pack<Operand>(unpack<T>(pair).x, unpack<T>(pair).y);
     };
-    for (uint32_t first = threadIdx.x / LANES; first < GROUP_LINES; first += LOADS * ROWS_AT_ONCE) {
+    const bool has_lines = group * GROUP_LINES < task.piece.lines.n_lines;
+    if (!has_lines) stages.barriers.queries_emptied[group].wait(task.index - 1);
+    for (uint32_t first = threadIdx.x / LANES; has_lines && first < GROUP_LINES; first += LOADS * ROWS_AT_ONCE) {
         /* Spare lines repeat the last. A load behind a branch would be waited for before the next one starts. */
         const T *q = (const T *)op.q + min(dim, op.kv.head_dim - VECTOR);
         uint4 bits[LOADS];
@@ -172,15 +175,16 @@ __device__ void produce(const pd_attend_op &op, const Task &task, const CUtensor
 template <typename T, int DIM, bool FP8> struct Consumer {
     using Operand = std::conditional_t<FP8, __half, T>;
     using L = Layout<DIM>;
-    static constexpr int SPAN = DIM < 128 ? DIM : 128; /* the dimensions of one product with V */
+    static constexpr int REACH = DIM < 128 ? DIM : 128; /* the dimensions of one product with V */
 
     const pd_attend_op &op;
     const pd_piece &piece;
     const Stages<DIM> stages;
     const uint32_t group;
     const uint32_t first_line = group * GROUP_LINES + threadIdx.x % WARPGROUP / WARP * WARP_LINES;
+    const bool takes_turns = piece.lines.n_lines > GROUP_LINES;
     RunningSoftmax softmax = {op, piece, first_line, FP8 ? op.layer.key_scale : 1};
-    float outputs[DIM / SPAN][SPAN / 2] = {}, scores[L::KEYS / 2] = {};
+    float outputs[DIM / REACH][REACH / 2] = {}, scores[L::KEYS / 2] = {};
     uint32_t weights[L::KEYS / 4];
 
     __device__ void await_turn() const {
@@ -210,8 +214,8 @@ template <typename T, int DIM, bool FP8> struct Consumer {
 #pragma unroll
         for (uint32_t key = 0; key < L::KEYS; key += WGMMA_DEPTH)
 #pragma unroll
-            for (uint32_t dim = 0; dim < DIM; dim += SPAN)
-                wgmma<Operand>(outputs[dim / SPAN], weights + key / 4,
+            for (uint32_t dim = 0; dim < DIM; dim += REACH)
+                wgmma<Operand>(outputs[dim / REACH], weights + key / 4,
                                advanced(v, dim / BOX_COLUMNS * L::KEY_BOX + key * BOX_ROW_BYTES));
         wgmma_commit();
     }
@@ -240,10 +244,10 @@ template <typename T, int DIM, bool FP8> struct Consumer {
 #pragma unroll 1
         for (uint32_t tile = first_tile + 1; tile < first_tile + n_tiles; tile++) {
             stages.wait_until_filled(KEY_TILES, tile);
-            await_turn();
+            if (takes_turns) await_turn();
             start_scores(tile);
             start_gathering(tile - 1);
-            pass_turn(1 - group);
+            if (takes_turns) pass_turn(1 - group);
             finish_scores<1>(tile, piece.first_key + (tile - first_tile) * L::KEYS);
             finish_gathering(tile - 1);
             for (auto &span : outputs) softmax.rescale(span);
@@ -254,42 +258,55 @@ template <typename T, int DIM, bool FP8> struct Consumer {
         finish_gathering(first_tile + n_tiles - 1);
     }
 
-    template <typename Out> __device__ void write_line(Out *to, int h, float gain) const {
-#pragma unroll
-        for (uint32_t first = 0; first < DIM; first += 8) {
-            const float *pair = outputs[first / SPAN] + first % SPAN / 2 + 2 * h;
-            if (first < op.kv.head_dim)
-                store(to + first + threadIdx.x % 4 * 2, Floats<2>{pair[0] * gain, pair[1] * gain});
+    /* For a consumer without lines. */
+    __device__ void sit_out(const Task &task) const {
+        stages.barriers.queries_filled[group].wait(task.index);
+        if (threadIdx.x % WARP == 0) stages.barriers.queries_emptied[group].arrive();
+        for (uint32_t tile = task.first_tile; tile < task.first_tile + task.n_tiles; tile++) {
+            stages.wait_until_filled(KEY_TILES, tile), stages.release(KEY_TILES, tile);
+            stages.wait_until_filled(VALUE_TILES, tile), stages.release(VALUE_TILES, tile);
         }
     }
 
-    __device__ void write_results() const {
+    __device__ void write_results(bool continues) const {
 #pragma unroll
-        for (int h = 0; h < 2; h++) {
-            const uint32_t line = first_line + threadIdx.x % WARP / 4 + 8 * h;
+        for (uint32_t h = 0; h < 2; h++) {
+            if (first_line + 8 * h >= piece.lines.n_lines) return;
+            const uint32_t line = first_line + 8 * h + threadIdx.x % WARP / 4;
             const float total = softmax.total(h),
                         gain = total == 0 ? 0 : __fdividef(FP8 ? op.layer.value_scale : 1, total);
-            if (line >= piece.lines.n_lines) continue;
-            if (piece.partial < 0) {
-                write_line((T *)op.out + head_offset(op, piece.lines, line, blockIdx.x), h, gain);
-                continue;
+            LineResult<DIM> result = {op, line, line < piece.lines.n_lines, softmax.peaks[h] + __log2f(total)};
+#pragma unroll
+            for (uint32_t dim = 0; dim < DIM; dim += VECTOR) {
+                const float *pair = outputs[dim / REACH] + dim % REACH / 2 + 2 * h;
+                result.pairs[dim / VECTOR] = {pair[0] * gain, pair[1] * gain};
             }
-            const size_t index = partial_index(op, piece.partial, blockIdx.x, line);
-            write_line(op.partial_outputs + index * op.kv.head_dim, h, gain);
-            if (threadIdx.x % 4 == 0) op.partial_weights[index] = softmax.peaks[h] + __log2f(total);
+            if (continues) result.fold_into(blockIdx.y);
+            if (piece.partial < 0)
+                result.template write_output<T>(piece.lines);
+            else
+                result.write_partial(piece.partial);
         }
     }
 };
 
-template <int DIM, typename Body> __device__ void each_piece(const pd_attend_op &op, Body body) {
+template <int DIM, typename Body> __device__ void each_task(const pd_attend_op &op, Body body) {
     const pd_worker &worker = op.workers[blockIdx.y];
-    const pd_piece *pieces = (const pd_piece *)(op.words + worker.pieces);
-    for (uint32_t index = 0, n_pieces = worker.n_pieces, first_tile = 0; index < n_pieces; index++) {
-        const pd_piece piece = pieces[index];
-        const uint32_t n_tiles = PD_DIV_UP(piece.end_key - piece.first_key, Layout<DIM>::KEYS);
+    const pd_piece *next = (const pd_piece *)(op.words + worker.pieces);
+    for (uint32_t n_left = worker.n_pieces, index = 0, first_tile = 0, resume_at = 0; n_left; index++) {
+        Task task = {*next, index, first_tile, 0, resume_at > 0};
+        pd_piece &piece = task.piece;
+        piece.first_key = max(piece.first_key, resume_at);
+        resume_at =
+            op.shape.in_spans && pd_span_end(piece.first_key) < piece.end_key ? pd_span_end(piece.first_key) : 0;
+        if (resume_at)
+            piece.end_key = resume_at, piece.partial = blockIdx.y;
+        else
+            next++, n_left--;
+        task.n_tiles = PD_DIV_UP(piece.end_key - piece.first_key, Layout<DIM>::KEYS);
+        first_tile += task.n_tiles;
         wait_for_predecessor();
-        body(Task{piece, index, first_tile, n_tiles});
-        first_tile += n_tiles;
+        body(task);
     }
 }
 
@@ -319,14 +336,15 @@ __global__ void __launch_bounds__(THREADS, 1)
     const uint32_t warpgroup = __shfl_sync(ALL_LANES, threadIdx.x / WARPGROUP, 0);
     if (warpgroup == 0) {
         asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(PRODUCER_REGISTERS));
-        each_piece<DIM>(op, [&](const Task &task) { produce<T, DIM, FP8>(op, task, keys, values, stages); });
+        each_task<DIM>(op, [&](const Task &task) { produce<T, DIM, FP8>(op, task, keys, values, stages); });
     } else {
         asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(CONSUMER_REGISTERS));
         if (warpgroup == CONSUMERS) Consumer<T, DIM, FP8>::pass_turn(0);
-        each_piece<DIM>(op, [&](const Task &task) {
+        each_task<DIM>(op, [&](const Task &task) {
             Consumer<T, DIM, FP8> consumer = {op, task.piece, stages, warpgroup - 1};
+            if (consumer.group * GROUP_LINES >= task.piece.lines.n_lines) return consumer.sit_out(task);
             consumer.attend(task.index, task.first_tile, task.n_tiles);
-            consumer.write_results();
+            consumer.write_results(task.continues);
         });
     }
 #endif

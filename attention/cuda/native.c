@@ -37,7 +37,8 @@ static pd_split_shape shape_of(const pd_native_attn *attn, uint32_t group, uint3
                             .heads_per_kv_head = attn->heads_per_kv_head,
                             .page_tokens = attn->config->kv.page_tokens,
                             .group = group,
-                            .window = attn->config->windows[group]};
+                            .window = attn->config->windows[group],
+                            .in_spans = attn->cuda->base.deterministic};
 }
 
 static size_t first_workers_at(const pd_native_attn *attn, uint32_t group) {
@@ -72,7 +73,9 @@ static pd_status allocate(pd_native_attn *attn, pd_error *err) {
     for (int i = 0; i < PD_MAX_STEPS_IN_FLIGHT; i++)
         PD_TRY(pd_cuda_alloc_host(device, plan_bytes, (void **)&attn->staging[i], err));
     PD_TRY(pd_cuda_alloc(device, plan_bytes, (void **)&attn->words, err));
-    size_t weight_bytes = sizeof(float) * 2 * attn->n_workers * config->kv.n_heads * PD_TALL_LINES;
+    const pd_split_shape tall = shape_of(attn, 0, PD_TALL_LINES);
+    size_t weight_bytes =
+        sizeof(float) * PD_MAX(2 * attn->n_workers, pd_max_partials(&tall)) * config->kv.n_heads * PD_TALL_LINES;
     PD_TRY(pd_cuda_alloc(device, weight_bytes, (void **)&attn->partial_weights, err));
     return pd_cuda_alloc(device, weight_bytes * config->kv.head_dim, (void **)&attn->partial_outputs, err);
 }
@@ -84,11 +87,12 @@ pd_status pd_native_attn_new(pd_cuda *cuda, const pd_attn_config *config, pd_nat
     PD_TRY(pd_cuda_own(cuda, attn, free, err));
     bool two_fit =
         BLOCKS_PER_SM * (pd_split_kv_shared_bytes(&config->kv) + SHARED_BYTES_OVERHEAD) <= cuda->max_shared_bytes;
+    const uint32_t n_sms = PD_MIN(cuda->n_sms, PD_MAX_WORKERS / BLOCKS_PER_SM);
     *attn = (pd_native_attn){.cuda = cuda,
                              .config = config,
                              .heads_per_kv_head = config->n_q_heads / config->kv.n_heads,
-                             .n_workers = PD_MAX(cuda->n_sms * (two_fit ? BLOCKS_PER_SM : 1) / config->kv.n_heads, 1),
-                             .n_tall_workers = PD_MAX(cuda->n_sms / config->kv.n_heads, 1)};
+                             .n_workers = PD_MAX(n_sms * (two_fit ? BLOCKS_PER_SM : 1) / config->kv.n_heads, 1),
+                             .n_tall_workers = PD_MAX(n_sms / config->kv.n_heads, 1)};
     PD_TRY(allocate(attn, err));
     *out = attn;
     return PD_OK;
@@ -100,14 +104,19 @@ static uint32_t longest_job(const pd_split_shape *shape, pd_seq_run run) {
     return PD_MIN(run.seqs[run.n_seqs - 1].n_queries * shape->heads_per_kv_head, shape->job_lines);
 }
 
-/* Decodes are here. Their graph replays under other plans, so it launches for as many merges as any can have. */
+/* A graph of decodes replays under other plans, so it launches for as many merges as any can have. */
+static uint32_t most_merges(const pd_split_shape *shape, uint32_t n_rows) {
+    return PD_MIN(shape->n_workers - 1, n_rows * PD_DIV_UP(shape->heads_per_kv_head, shape->job_lines));
+}
+
+/* Decodes are here. */
 static part plan_few_lines(const pd_native_attn *attn, uint32_t group, pd_seq_run run, uint32_t n_rows,
                            pd_plan_words *plans) {
     part p = {shape_of(attn, group, attn->heads_per_kv_head <= PD_NARROW_LINES ? PD_NARROW_LINES : PD_WIDE_LINES),
               first_workers_at(attn, group), 0, 0};
     if (run.n_seqs == 0) return p;
     pd_split_plan(&p.shape, run, (pd_worker *)(plans->words + p.workers), plans);
-    p.n_merges = PD_MIN(p.shape.n_workers - 1, n_rows * PD_DIV_UP(attn->heads_per_kv_head, p.shape.job_lines));
+    p.n_merges = most_merges(&p.shape, n_rows);
     p.n_lines = longest_job(&p.shape, run);
     return p;
 }
@@ -127,9 +136,21 @@ static part plan_many_lines(const pd_native_attn *attn, uint32_t group, pd_seq_r
     return p;
 }
 
+/* Kernels differ in their rounding, so the chunk kernel takes the decodes too. */
+static part plan_deterministically(const pd_native_attn *attn, uint32_t group, pd_seq_run run, uint32_t n_rows,
+                                   pd_plan_words *plans) {
+    part p = {shape_of(attn, group, PD_TALL_LINES), first_workers_at(attn, group), 0, 0};
+    if (run.n_seqs == 0) return p;
+    p.n_merges = pd_unsplit_plan(&p.shape, run, (pd_worker *)(plans->words + p.workers), plans);
+    if (run.seqs[run.n_seqs - 1].n_queries == 1) p.n_merges = most_merges(&p.shape, n_rows);
+    p.n_lines = longest_job(&p.shape, run);
+    return p;
+}
+
 void pd_native_attn_prepare(pd_native_attn *attn, const pd_attn_batch *batch, uint32_t n_seqs) {
     const uint32_t n_groups = attn->config->n_groups, max_few = PD_MAX(PD_NARROW_LINES / attn->heads_per_kv_head, 1);
-    pd_seq_run many = {batch->seqs, n_seqs, 0};
+    const pd_seq_run all = {batch->seqs, n_seqs, 0};
+    pd_seq_run many = all;
     for (; many.n_seqs && many.seqs->n_queries <= max_few; many.seqs++, many.n_seqs--)
         many.first_row += many.seqs->n_queries;
     const pd_seq_run few = {batch->seqs, n_seqs - many.n_seqs, 0};
@@ -137,8 +158,13 @@ void pd_native_attn_prepare(pd_native_attn *attn, const pd_attn_batch *batch, ui
     pd_plan_words plans = {attn->staging[attn->n_batches++ % PD_MAX_STEPS_IN_FLIGHT], first_workers_at(attn, n_groups),
                            attn->capacity_words};
     for (uint32_t group = 0; group < n_groups; group++) {
-        attn->parts[group][FEW_LINES] = plan_few_lines(attn, group, few, batch->n_rows, &plans);
-        attn->parts[group][MANY_LINES] = plan_many_lines(attn, group, many, &plans);
+        part *parts = attn->parts[group];
+        if (attn->cuda->base.deterministic) {
+            parts[MANY_LINES] = plan_deterministically(attn, group, all, batch->n_rows, &plans);
+        } else {
+            parts[FEW_LINES] = plan_few_lines(attn, group, few, batch->n_rows, &plans);
+            parts[MANY_LINES] = plan_many_lines(attn, group, many, &plans);
+        }
     }
     attn->cuda->base.ops->upload(&attn->cuda->base, attn->words, plans.words, plans.size * sizeof(uint32_t));
 }

@@ -25,3 +25,20 @@ struct Blend {
     }
     __device__ float log_weight() const { return peak + __log2f(total); }
 };
+
+/* Folds a span's normalised result into that of the spans before it. Every rounding is spelled out, since two kernels
+ * must agree. A span in which the line sees no key changes nothing. */
+struct Fold {
+    float kept = 1, added = 0, log_weight;
+
+    __device__ Fold(float earlier_log_weight, float span_log_weight) : log_weight(earlier_log_weight) {
+        if (span_log_weight == -INFINITY) return;
+        const float peak = fmaxf(earlier_log_weight, span_log_weight);
+        const float earlier = fast_exp2(earlier_log_weight - peak), span = fast_exp2(span_log_weight - peak);
+        const float total = earlier + span, share = __fdividef(1, total);
+        kept = __fmul_rn(earlier, share), added = __fmul_rn(span, share), log_weight = peak + __log2f(total);
+    }
+    __device__ float operator()(float earlier, float span) const {
+        return __fmaf_rn(earlier, kept, __fmul_rn(span, added));
+    }
+};

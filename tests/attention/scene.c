@@ -74,6 +74,7 @@ scene *scene_new(pd_attn_config config, uint32_t pool_tokens, uint64_t effort) {
     const pd_kv_format *kv = &config.kv;
     size_t choice = rig_setting("PD_TEST_ATTENTION", names, PD_COUNT(names));
     bool scaled = kv->type == PD_FP8_E4M3;
+    if (rig->deterministic) choice = 0;
     config.choice = choices[choice];
     config.scale = 1.25F / sqrtf((float)kv->head_dim);
 
@@ -306,6 +307,32 @@ static void expect_output(const scene *s, uint32_t group) {
     rig_expect_poison("what follows out", (char *)s->out + rig_bytes(s->n_rows * s->width), rig_bytes(s->width));
 }
 
+/* `row` is that of the sequence's first query. */
+static void expect_same_alone(const scene *s, uint32_t group, const pd_kv_layer *layer, pd_attn_seq seq, size_t row) {
+    const size_t bytes = rig_bytes(seq.n_queries * s->width), at = rig_bytes(row * s->width);
+    const void *among_others = memcpy(check_alloc(bytes, 1), rig_get((char *)s->out + at, bytes), bytes);
+    rig_poison(s->spare_out, bytes);
+    pd_attn_prepare(s->attn, &(pd_attn_batch){&seq, 1, seq.n_queries});
+    pd_attn_run(s->attn, group, layer, (char *)s->q + at, s->spare_out);
+    if (memcmp(rig_get(s->spare_out, bytes), among_others, bytes) != 0)
+        rig_report("the last %u of %u keys give other bits alone", seq.n_queries, seq.n_keys);
+}
+
+/* A few sequences' last query as a decode, another query as one, and a stretch as a chunk. */
+static void expect_repeats(const scene *s, uint32_t group, const pd_kv_layer *layer) {
+    for (uint32_t i = 0, row = 0; i < s->n_seqs; row += s->seqs[i++].n_queries) {
+        const pd_attn_seq *seq = &s->seqs[i];
+        if (i > 0 && seq->n_keys == seq[-1].n_keys) continue;
+        for (uint32_t way = 0; way < PD_MIN(seq->n_queries, 3); way++) {
+            const uint32_t first = way ? pd_rng_below(&rig_rng, seq->n_queries) : seq->n_queries - 1;
+            pd_attn_seq part = *seq;
+            part.n_queries = way == 2 ? 1 + pd_rng_below(&rig_rng, seq->n_queries - first) : 1;
+            part.n_keys = seq->n_keys - seq->n_queries + first + part.n_queries;
+            expect_same_alone(s, group, layer, part, row + first);
+        }
+    }
+}
+
 void scene_check(scene *s, const char *name, unsigned options, const scene_seqs *list) {
     if (!s) return;
     rig_case("%s, %s", s->name, name);
@@ -327,7 +354,7 @@ void scene_check(scene *s, const char *name, unsigned options, const scene_seqs 
         write_queries(s, group, options);
         if (options & SCENE_STORED) write_store_inputs(s, group);
         rig_poison(s->out, rig_bytes((s->n_rows + 1) * s->width));
-        if (!group || options & (SCENE_IN_GRAPH | SCENE_FOLLOWED))
+        if (!group || rig->deterministic || options & (SCENE_IN_GRAPH | SCENE_FOLLOWED))
             pd_attn_prepare(s->attn, &(pd_attn_batch){s->seqs, s->n_seqs, s->n_rows});
         run_layer(s, group, layer, options);
         if (options & SCENE_FOLLOWED) {
@@ -336,5 +363,6 @@ void scene_check(scene *s, const char *name, unsigned options, const scene_seqs 
             pd_attn_run(s->attn, group, layer, s->q, s->spare_out);
         }
         expect_output(s, group);
+        if (rig->deterministic) expect_repeats(s, group, layer);
     }
 }

@@ -1,4 +1,5 @@
 /* A back end with a pool of random keys and values, on which batches are run and checked against float64.
+ * On a deterministic device, parts of each batch are run again alone and must give the same bits.
  * PD_TEST_ATTENTION=native|cudnn|auto picks the back end. */
 #ifndef PD_TESTS_ATTENTION_SCENE_H
 #define PD_TESTS_ATTENTION_SCENE_H
