@@ -52,8 +52,8 @@ static size_t on_header(char *data, size_t unit, size_t count, void *context) {
     pd_hub_reply *reply = ((transfer *)context)->reply;
     pd_str line = {data, unit * count};
     char text[64];
-    const char *space = memchr(line.data, ' ', line.size);
-    if (line.size > 5 && memcmp(line.data, "HTTP/", 5) == 0 && space) reply->code = strtol(space, NULL, 10);
+    snprintf(text, sizeof text, "%.*s", (int)line.size, line.data); /* the line need not end in a NUL */
+    if (strncmp(text, "HTTP/", 5) == 0) reply->code = strtol(text + strcspn(text, " "), NULL, 10);
     bool is_final = is_success(reply->code);
     if (!reply->commit[0]) read_header(line, "x-repo-commit", reply->commit, sizeof reply->commit);
     if (is_final && !reply->tag[0]) read_header(line, "etag", reply->tag, sizeof reply->tag);

@@ -20,3 +20,6 @@ foreach(source ${sources})
     add_test(NAME ${target} COMMAND ${target} ${seeds} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
     set_tests_properties(${target} PROPERTIES TIMEOUT 300)
 endforeach()
+
+set_target_properties(fuzz_hub PROPERTIES ENABLE_EXPORTS ON)
+target_link_options(fuzz_hub PRIVATE LINKER:--wrap=dlopen LINKER:--wrap=nanosleep)
