@@ -10,6 +10,8 @@ typedef struct {
     void (*run)(pd_attn *attn, uint32_t group, const pd_kv_layer *layer, const void *q, void *out);
     pd_attn_stats (*stats)(const pd_attn *attn); /* NULL for a back end without plans */
     void (*free)(pd_attn *attn);
+    /* Makes a caller's stream the device's compute stream. NULL on the CPU. */
+    void (*use_stream)(pd_attn *attn, void *stream);
 } pd_attn_ops;
 
 /* The first member of each back end's own state. */

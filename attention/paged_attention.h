@@ -372,6 +372,55 @@ PD_SDPA_API pd_sdpa_status pd_sdpa_save(const pd_sdpa_plan *plan, void **bytes, 
 PD_SDPA_API pd_sdpa_status pd_sdpa_load(pd_sdpa_context *context, const void *bytes, size_t size, pd_sdpa_plan **out,
                                         bool *rebuilt);
 
+/* ---------------------------------------------------------------- a server's batches */
+
+/* Causal attention, aligned bottom-right, for ragged batches over paged pools: the daemon's own steps. The lengths are
+ * known on the host here, so a batcher shares a batch's keys evenly over a GPU, and picks kernels for its decodes and
+ * for its chunks. It builds and allocates all that it needs when it is made. One thread and one stream at a time use
+ * it, and a failure of the device sticks. */
+typedef struct pd_sdpa_batcher pd_sdpa_batcher;
+
+/* Fields and their defaults are those of pd_sdpa_desc. */
+typedef struct {
+    pd_sdpa_backend backend;
+    pd_sdpa_type type;    /* F32 on the CPU; F16 or BF16 on a GPU */
+    pd_sdpa_type kv_type; /* on a GPU, `type` or FP8_E4M3 */
+    int32_t q_heads, kv_heads, dim;
+    int32_t page_tokens, n_pages;
+    int32_t max_batch, max_total_q, max_kv_len;
+    int32_t left_bound;
+    float scale;
+    bool invariant;
+    uint64_t reserved[4];
+} pd_sdpa_batcher_desc;
+
+/* Its queries are its last q_len positions. */
+typedef struct {
+    int32_t q_len, kv_len;
+    const int32_t *pages; /* in host memory */
+} pd_sdpa_sequence;
+
+/* Aligned to 16 bytes. */
+typedef struct {
+    const void *q;              /* [query][head][dim], one sequence after the other */
+    const void *k, *v;          /* [page][head][token][dim], finite throughout */
+    void *o;                    /* lies as Q does */
+    float descale_k, descale_v; /* of FP8 pools; by default 1 */
+    uint64_t reserved[4];
+} pd_sdpa_layer;
+
+/* `config` may be NULL. */
+PD_SDPA_API pd_sdpa_status pd_sdpa_batcher_new(const pd_sdpa_config *config, const pd_sdpa_batcher_desc *desc,
+                                               pd_sdpa_batcher **out);
+PD_SDPA_API void pd_sdpa_batcher_free(pd_sdpa_batcher *batcher);
+/* Once for a step, with the sequences sorted by q_len, fewest first. Keeps no pointer into them. Waits until the stream
+ * has reached the batch before last. */
+PD_SDPA_API pd_sdpa_status pd_sdpa_batcher_prepare(pd_sdpa_batcher *batcher, const pd_sdpa_sequence *sequences,
+                                                   int32_t count, pd_sdpa_stream stream);
+/* Once for each of its layers, after their keys and values have been stored. */
+PD_SDPA_API pd_sdpa_status pd_sdpa_batcher_attend(pd_sdpa_batcher *batcher, const pd_sdpa_layer *layer,
+                                                  pd_sdpa_stream stream);
+
 #ifdef __cplusplus
 }
 #endif

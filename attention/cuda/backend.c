@@ -15,6 +15,7 @@ enum { MAX_NATIVE_HEAD_QUERIES = 8192 }; /* a chunk's queries times heads, up to
 
 typedef struct {
     pd_attn base;
+    pd_cuda *cuda;
     pd_attn_config config;
     pd_native_attn *native;
     pd_cudnn_attn *cudnn;
@@ -63,6 +64,13 @@ static void free_attn(pd_attn *base) {
     free(base);
 }
 
+/* The caller's kernels do not follow launch.cuh's rules, so ours must not start beside them. */
+static void use_stream(pd_attn *base, void *stream) {
+    pd_cuda *cuda = ((gpu_attn *)base)->cuda;
+    cuda->streams[PD_STREAM_COMPUTE] = stream;
+    cuda->may_overlap = false;
+}
+
 static pd_status use_cudnn_only(gpu_attn *attn, pd_cuda *cuda, const char *reason, pd_error *err) {
     snprintf(attn->base.description, sizeof attn->base.description, "%s (%.100s)", pd_cudnn_name(), reason);
     pd_status status = pd_cudnn_attn_new(cuda, &attn->config, 1, &attn->cudnn, err);
@@ -96,7 +104,7 @@ static pd_status choose_kernels(gpu_attn *attn, pd_cuda *cuda, pd_error *err) {
 }
 
 pd_status pd_cuda_attn_new(pd_device *device, const pd_attn_config *config, pd_attn **out, pd_error *err) {
-    static const pd_attn_ops ops = {ready, prepare, run, stats, free_attn};
+    static const pd_attn_ops ops = {ready, prepare, run, stats, free_attn, use_stream};
     if (config->kv.head_dim % (2 * PD_CUDA_VECTOR))
         return pd_fail(err, PD_UNSUPPORTED, "the GPU needs a head size that is a multiple of %d, not %u",
                        2 * PD_CUDA_VECTOR, config->kv.head_dim);
@@ -105,7 +113,7 @@ pd_status pd_cuda_attn_new(pd_device *device, const pd_attn_config *config, pd_a
                        pd_dtype_name(device->activation_type), pd_dtype_name(config->kv.type));
     gpu_attn *attn = calloc(1, sizeof *attn);
     if (!attn) return pd_fail_no_memory(err);
-    *attn = (gpu_attn){.base.ops = &ops, .config = *config};
+    *attn = (gpu_attn){.base.ops = &ops, .cuda = pd_cuda_of(device), .config = *config};
     pd_status status = choose_kernels(attn, pd_cuda_of(device), err);
     if (status == PD_OK)
         *out = &attn->base;

@@ -64,15 +64,21 @@ pd_status pd_sdpa_context_on(pd_device *device, const pd_sdpa_config *config, pd
     return pd_sdpa_context_with(platform, config ? config : &(pd_sdpa_config){0}, out, err);
 }
 
-static pd_status new_context(const pd_sdpa_config *config, pd_sdpa_context **out, pd_error *err) {
+pd_status pd_sdpa_open_device(const pd_sdpa_config *config, pd_dtype dtype, bool deterministic, pd_device **out,
+                              pd_error *err) {
     PD_TRY(pd_sdpa_check_reserved(config->reserved, sizeof config->reserved, "config", err));
     if (config->device != PD_SDPA_CPU && config->device != PD_SDPA_CUDA)
         return pd_fail(err, PD_INVALID, "there is no kind of device numbered %d", (int)config->device);
-    pd_device_config wanted = {.kind = config->device == PD_SDPA_CPU ? PD_DEVICE_CPU : PD_DEVICE_CUDA,
-                               .dtype = PD_BF16,
-                               .n_threads = config->threads};
+    const pd_device_config wanted = {.kind = config->device == PD_SDPA_CPU ? PD_DEVICE_CPU : PD_DEVICE_CUDA,
+                                     .dtype = dtype,
+                                     .n_threads = config->threads,
+                                     .deterministic = deterministic};
+    return pd_device_open(&wanted, out, err);
+}
+
+static pd_status new_context(const pd_sdpa_config *config, pd_sdpa_context **out, pd_error *err) {
     pd_device *device;
-    PD_TRY(pd_device_open(&wanted, &device, err));
+    PD_TRY(pd_sdpa_open_device(config, PD_BF16, false, &device, err));
     pd_status status = pd_sdpa_context_on(device, config, out, err);
     if (status == PD_OK)
         (*out)->own_device = device;

@@ -13,6 +13,8 @@ struct pd_sdpa_context {
     pd_device *own_device; /* NULL if it is borrowed */
 };
 
+pd_status pd_sdpa_open_device(const pd_sdpa_config *config, pd_dtype dtype, bool deterministic, pd_device **out,
+                              pd_error *err);
 /* Takes the platform over, also on failure. */
 pd_status pd_sdpa_context_with(pd_sdpa_platform *platform, const pd_sdpa_config *config, pd_sdpa_context **out,
                                pd_error *err);
