@@ -5,6 +5,7 @@
 #include "base/math.h"
 #include "server/grpc/services.h"
 #include "server/http/carrier.h"
+#include "server/net/loop.h"
 #include "server/openai/routes.h"
 
 #include <signal.h>
@@ -92,10 +93,9 @@ static pd_status open_doors(pd_server *server, pd_error *err) {
 pd_status pd_server_new(const pd_server_config *config, pd_server **out, pd_error *err) {
     pd_server *server = calloc(1, sizeof *server);
     if (!server) return pd_fail_no_memory(err);
-    int result = uv_loop_init(&server->loop);
-    if (result != 0) {
+    if (pd_loop_init(&server->loop, err) != PD_OK) {
         free(server);
-        return pd_fail(err, PD_IO, "cannot start the event loop: %s", uv_strerror(result));
+        return PD_IO;
     }
     server->config = *config;
     server->grpc = (pd_grpc_services){.loop = &server->loop, .front = &server->front};

@@ -35,13 +35,23 @@ endforeach()
 
 add_subdirectory(fuzz)
 
+# Sends the calls that `source` wraps, with a line that begins with one of `macros`, to its wrappers.
+function(pd_wrap_calls target scope source macros)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${source})
+    file(STRINGS ${source} wrapped REGEX "^(${macros})\\(")
+    string(REGEX MATCHALL "(${macros})\\([A-Za-z_]+" wrapped "${wrapped}")
+    list(TRANSFORM wrapped REPLACE "^[A-Z]+\\(" LINKER:--wrap=)
+    target_link_options(${target} ${scope} ${wrapped})
+endfunction()
+
 pd_add_test_folder(faults pd_cli server_helpers)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS faults/inject.c)
-file(STRINGS faults/inject.c wrapped REGEX "^WRAP")
-string(REGEX MATCHALL "WRAP\\([a-z_]+" wrapped "${wrapped}")
-list(TRANSFORM wrapped REPLACE "WRAP\\(" LINKER:--wrap=)
-target_link_options(faults_helpers INTERFACE ${wrapped} LINKER:--undefined=fault_next)
+pd_wrap_calls(faults_helpers INTERFACE faults/inject.c WRAP)
+target_link_options(faults_helpers INTERFACE LINKER:--undefined=fault_next)
+if(TARGET paged_cuda)
+    add_subdirectory(faults/cuda)
+endif()
 target_link_libraries(engine_test_engine PRIVATE faults_helpers)
+target_link_libraries(attention_test_sdpa_cache PRIVATE faults_helpers)
 
 # The device and attention suites run again on the narrower instruction sets and on a GPU, where there is one.
 target_link_libraries(attention_helpers PUBLIC device_helpers)
@@ -57,6 +67,7 @@ foreach(test device_test_linear device_test_rows device_test_store_kv device_tes
     pd_add_test_variant(${test} cuda PD_TEST_DEVICE=cuda)
 endforeach()
 pd_add_test_variant(device_test_chain cuda PD_TEST_DEVICE=cuda)
+pd_add_test_variant(attention_test_batcher cuda PD_TEST_DEVICE=cuda)
 pd_add_test_variant(device_test_memory cuda PD_TEST_DEVICE=cuda)
 pd_add_test_variant(attention_test_attention cudnn PD_TEST_DEVICE=cuda PD_TEST_ATTENTION=cudnn)
 

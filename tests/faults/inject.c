@@ -28,17 +28,20 @@ static _Thread_local bool sheltered;
 bool fault_fired(void) { return fired; }
 void fault_expose(bool exposed) { sheltered = !exposed; }
 
-static bool fails(bool is_disk) {
-    if (sheltered || is_disk != (armed_kind == FAULT_DISK)) return false;
+static bool fails(fault_kind kind) {
+    if (sheltered || kind != (armed_kind == FAULT_FAMINE ? FAULT_MEMORY : armed_kind)) return false;
     if (calls_left > 0 && calls_left-- == 1) {
         if (armed_kind == FAULT_FAMINE) famine_end_ns = pd_now_ns() + FAMINE_NS;
         fired = true;
     } else if (pd_now_ns() >= famine_end_ns) {
         return false;
     }
-    errno = is_disk ? EIO : ENOMEM;
+    errno = kind == FAULT_DISK ? EIO : ENOMEM;
     return true;
 }
+
+bool fault_gpu_fails(void) { return fails(FAULT_GPU); }
+void fault_gpu_holds(int more) { n_mappings += more; }
 
 static int count_descriptors(void) {
     int count = 0;
@@ -83,22 +86,24 @@ bool fault_next(fault_sweep *sweep) {
     type __wrap_##name parameters;   \
     type __wrap_##name parameters
 
-WRAP(malloc, void *, (size_t size)) { return fails(false) ? NULL : __real_malloc(size); }
-WRAP(calloc, void *, (size_t count, size_t size)) { return fails(false) ? NULL : __real_calloc(count, size); }
-WRAP(realloc, void *, (void *old, size_t size)) { return fails(false) ? NULL : __real_realloc(old, size); }
-WRAP(strdup, char *, (const char *text)) { return fails(false) ? NULL : __real_strdup(text); }
-WRAP(strndup, char *, (const char *text, size_t size)) { return fails(false) ? NULL : __real_strndup(text, size); }
+WRAP(malloc, void *, (size_t size)) { return fails(FAULT_MEMORY) ? NULL : __real_malloc(size); }
+WRAP(calloc, void *, (size_t count, size_t size)) { return fails(FAULT_MEMORY) ? NULL : __real_calloc(count, size); }
+WRAP(realloc, void *, (void *old, size_t size)) { return fails(FAULT_MEMORY) ? NULL : __real_realloc(old, size); }
+WRAP(strdup, char *, (const char *text)) { return fails(FAULT_MEMORY) ? NULL : __real_strdup(text); }
+WRAP(strndup, char *, (const char *text, size_t size)) {
+    return fails(FAULT_MEMORY) ? NULL : __real_strndup(text, size);
+}
 WRAP(aligned_alloc, void *, (size_t alignment, size_t size)) {
-    return fails(false) ? NULL : __real_aligned_alloc(alignment, size);
+    return fails(FAULT_MEMORY) ? NULL : __real_aligned_alloc(alignment, size);
 }
 WRAP(posix_memalign, int, (void **out, size_t alignment, size_t size)) {
-    return fails(false) ? ENOMEM : __real_posix_memalign(out, alignment, size);
+    return fails(FAULT_MEMORY) ? ENOMEM : __real_posix_memalign(out, alignment, size);
 }
 WRAP(pthread_create, int, (pthread_t * thread, const pthread_attr_t *options, void *(*run)(void *), void *context)) {
-    return fails(false) ? EAGAIN : __real_pthread_create(thread, options, run, context);
+    return fails(FAULT_MEMORY) ? EAGAIN : __real_pthread_create(thread, options, run, context);
 }
 WRAP(mmap, void *, (void *at, size_t size, int protection, int flags, int fd, off_t offset)) {
-    void *mapped = fails(false) ? MAP_FAILED : __real_mmap(at, size, protection, flags, fd, offset);
+    void *mapped = fails(FAULT_MEMORY) ? MAP_FAILED : __real_mmap(at, size, protection, flags, fd, offset);
     n_mappings += mapped != MAP_FAILED;
     return mapped;
 }
@@ -114,38 +119,40 @@ WRAP(openat, int, (int folder, const char *name, int flags, ...)) {
     va_start(more, flags);
     mode_t mode = mode_of(flags, more);
     va_end(more);
-    return fails(true) ? -1 : __real_openat(folder, name, flags, mode);
+    return fails(FAULT_DISK) ? -1 : __real_openat(folder, name, flags, mode);
 }
 WRAP(open, int, (const char *path, int flags, ...)) {
     va_list more;
     va_start(more, flags);
     mode_t mode = mode_of(flags, more);
     va_end(more);
-    return fails(true) ? -1 : __real_open(path, flags, mode);
+    return fails(FAULT_DISK) ? -1 : __real_open(path, flags, mode);
 }
 WRAP(close, int, (int fd)) {
     int result = __real_close(fd);
-    return fails(true) ? -1 : result;
+    return fails(FAULT_DISK) ? -1 : result;
 }
-WRAP(read, ssize_t, (int fd, void *data, size_t size)) { return fails(true) ? -1 : __real_read(fd, data, size); }
+WRAP(read, ssize_t, (int fd, void *data, size_t size)) { return fails(FAULT_DISK) ? -1 : __real_read(fd, data, size); }
 WRAP(pread, ssize_t, (int fd, void *data, size_t size, off_t offset)) {
-    return fails(true) ? -1 : __real_pread(fd, data, size, offset);
+    return fails(FAULT_DISK) ? -1 : __real_pread(fd, data, size, offset);
 }
 WRAP(write, ssize_t, (int fd, const void *data, size_t size)) {
-    return fails(true) ? -1 : __real_write(fd, data, size);
+    return fails(FAULT_DISK) ? -1 : __real_write(fd, data, size);
 }
-WRAP(fstat, int, (int fd, struct stat *out)) { return fails(true) ? -1 : __real_fstat(fd, out); }
+WRAP(fstat, int, (int fd, struct stat *out)) { return fails(FAULT_DISK) ? -1 : __real_fstat(fd, out); }
 WRAP(fstatat, int, (int folder, const char *name, struct stat *out, int flags)) {
-    return fails(true) ? -1 : __real_fstatat(folder, name, out, flags);
+    return fails(FAULT_DISK) ? -1 : __real_fstatat(folder, name, out, flags);
 }
-WRAP(futimens, int, (int fd, const struct timespec *times)) { return fails(true) ? -1 : __real_futimens(fd, times); }
+WRAP(futimens, int, (int fd, const struct timespec *times)) {
+    return fails(FAULT_DISK) ? -1 : __real_futimens(fd, times);
+}
 WRAP(renameat, int, (int from_folder, const char *from, int to_folder, const char *to)) {
-    return fails(true) ? -1 : __real_renameat(from_folder, from, to_folder, to);
+    return fails(FAULT_DISK) ? -1 : __real_renameat(from_folder, from, to_folder, to);
 }
 WRAP(unlinkat, int, (int folder, const char *name, int flags)) {
-    return fails(true) ? -1 : __real_unlinkat(folder, name, flags);
+    return fails(FAULT_DISK) ? -1 : __real_unlinkat(folder, name, flags);
 }
-WRAP(mkdir, int, (const char *path, mode_t mode)) { return fails(true) ? -1 : __real_mkdir(path, mode); }
-WRAP(fdopendir, DIR *, (int fd)) { return fails(true) ? NULL : __real_fdopendir(fd); }
-WRAP(readdir, struct dirent *, (DIR * listing)) { return fails(true) ? NULL : __real_readdir(listing); }
+WRAP(mkdir, int, (const char *path, mode_t mode)) { return fails(FAULT_DISK) ? -1 : __real_mkdir(path, mode); }
+WRAP(fdopendir, DIR *, (int fd)) { return fails(FAULT_DISK) ? NULL : __real_fdopendir(fd); }
+WRAP(readdir, struct dirent *, (DIR * listing)) { return fails(FAULT_DISK) ? NULL : __real_readdir(listing); }
 /* NOLINTEND(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp, bugprone-macro-parentheses) */

@@ -15,6 +15,7 @@ typedef enum {
     FAULT_MEMORY, /* malloc and its kin, mmap and new threads */
     FAULT_FAMINE, /* the same, and all such calls for a moment afterwards */
     FAULT_DISK,   /* calls on files and folders */
+    FAULT_GPU,    /* calls of CUDA and cuBLASLt, in the module that cuda/failing_calls.c makes */
 } fault_kind;
 
 typedef struct {
@@ -31,5 +32,9 @@ bool fault_next(fault_sweep *sweep);
 bool fault_fired(void);
 /* Other threads' calls always count. Those of the thread that sweeps count only while this is on. */
 void fault_expose(bool exposed);
+
+/* For the CUDA module. What it takes counts as a mapping, so every round must give that back too. */
+__attribute__((visibility("default"))) bool fault_gpu_fails(void);
+__attribute__((visibility("default"))) void fault_gpu_holds(int more);
 
 #endif

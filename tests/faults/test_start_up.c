@@ -1,5 +1,5 @@
 /* Whatever fails while `paged serve` starts, it names the cause or serves the right replies. The model is a real one,
- * on the CPU. */
+ * on the CPU, or on a GPU in the copy of this program that cuda/CMakeLists.txt builds. */
 #include "base/file.h"
 #include "base/log.h"
 #include "base/math.h"
@@ -69,18 +69,11 @@ static const char *make_checkpoint(void) {
     return folder;
 }
 
-static pd_serve_options parse_options(void) {
+static pd_serve_options parse_options(const char *device) {
     const char *folder = make_checkpoint();
-    const char *arguments[] = {folder,
-                               "--uds",
-                               path_in(folder, "socket"),
-                               "--device=cpu",
-                               "--threads=2",
-                               "--kv-cache-tokens=1024",
-                               "--max-num-seqs=4",
-                               "--kv-disk-dir",
-                               folder,
-                               "--kv-disk-gib=0.001"};
+    const char *arguments[] = {folder,          "--uds",       path_in(folder, "socket"), "--device",
+                               device,          "--threads=2", "--kv-cache-tokens=1024",  "--max-num-seqs=4",
+                               "--kv-disk-dir", folder,        "--kv-disk-gib=0.001"};
     pd_serve_options options = {0};
     bool wants_help;
     CHECK_OK(pd_flags_parse(&pd_serve_command, PD_COUNT(arguments), (char **)arguments, &options, &wants_help,
@@ -102,13 +95,14 @@ static bool serve_once(const pd_serve_options *options, pd_buf *gist) {
     }
     pd_served_model_free(&served);
     const char *message = local.error.message;
-    if (status != PD_OK && !strstr(message, "memory") && !strstr(message, "thread")) FAIL("%s", message);
+    if (status != PD_OK && !strstr(message, "memory") && !strstr(message, "thread") && !strstr(message, "GPU"))
+        FAIL("%s", message);
     return succeeded;
 }
 
 static void sweep_start_up(fault_kind kind, uint32_t stride) {
     pd_log_set_level(PD_LOG_ERROR + 1);
-    pd_serve_options options = parse_options();
+    pd_serve_options options = parse_options(kind == FAULT_GPU ? "cuda" : "cpu");
     pd_buf want = {0};
     CHECK(serve_once(&options, &want));
     for (fault_sweep sweep = {kind, "start-up", .stride = stride}; fault_next(&sweep);) {
@@ -123,5 +117,39 @@ static void sweep_start_up(fault_kind kind, uint32_t stride) {
     pd_flags_release(&pd_serve_command, &options);
 }
 
+#ifdef WITH_FAILING_GPU
+TEST(any_one_call_of_the_gpu_may_fail) {
+    pd_device *device;
+    if (pd_device_open(&(pd_device_config){.kind = PD_DEVICE_CUDA, .dtype = PD_BF16}, &device, &check_error) != PD_OK)
+        check_skip(check_error.message);
+    pd_device_close(device);
+    sweep_start_up(FAULT_GPU, 5);
+}
+#else
 TEST(any_one_allocation_may_fail) { sweep_start_up(FAULT_MEMORY, 23); }
 TEST(memory_may_run_out_at_any_point) { sweep_start_up(FAULT_FAMINE, 61); }
+
+TEST(memory_may_run_out_before_the_server_listens) {
+    static const char *const keys[] = {"one", "two"};
+    pd_log_set_level(PD_LOG_ERROR + 1);
+    pd_server_config config = pd_server_default_config();
+    config.port = 0;
+    config.api_keys = keys;
+    config.n_api_keys = PD_COUNT(keys);
+    const char *const sockets[] = {NULL, path_in(check_scratch_dir(), "socket")};
+    for (size_t i = 0; i < PD_COUNT(sockets); i++) {
+        config.uds_path = sockets[i];
+        pd_server *server; /* the first leaves libuv's pipe for signals open */
+        CHECK_OK(pd_server_new(&config, &server, &check_error));
+        pd_server_free(server);
+        for (fault_sweep sweep = {FAULT_MEMORY, "listening", .stride = 1}; fault_next(&sweep);) {
+            server = NULL;
+            fault_expose(true);
+            const pd_status status = pd_server_new(&config, &server, &check_error);
+            fault_expose(false);
+            pd_server_free(server);
+            if (status != PD_OK) CHECK_CONTAINS(check_error.message, "memory");
+        }
+    }
+}
+#endif
