@@ -1,113 +1,108 @@
-/* The flash loop for many queries. They lie across the lanes, which makes both products and the softmax lane-wise, for
- * any head size. A block is widened to float once and serves them all. */
+/* The forward loop for many queries. A block of keys is packed once and serves all of a tile's panels, each under a
+ * running softmax. */
 #ifndef PD_ATTENTION_CPU_FLASH_MANY_H
 #define PD_ATTENTION_CPU_FLASH_MANY_H
 
-#include "attention/cpu/flash_block.h"
+#include "attention/cpu/flash_panel.h"
 
-enum { PRODUCT_ROWS = VEC_REGISTERS / 4 };
-
-VEC_INLINE void widen_rows(float *to, const char *pool, const key_block *block, uint32_t head_dim, pd_dtype type) {
-    size_t size = pd_dtype_size(type), dim = pd_flash_padded_dim(head_dim), n_keys = block->n_keys;
-    for (size_t key = 0; key < n_keys; key++, to += dim) {
-        const char *from = pool + block->offsets[key];
-        size_t i = 0;
-        for (; i + VEC_LANES <= head_dim; i += VEC_LANES) vec_store(to + i, vec_load_as(from + i * size, type));
-        if (i < head_dim) pd_to_f32(to + i, from + i * size, type, head_dim - i);
-    }
-}
-
-static void widen_block(float *to, const char *pool, const key_block *block, const pd_kv_format *format) {
-    switch (format->type) {
-    case PD_F32: widen_rows(to, pool, block, format->head_dim, PD_F32); break;
-    case PD_F16: widen_rows(to, pool, block, format->head_dim, PD_F16); break;
-    case PD_BF16: widen_rows(to, pool, block, format->head_dim, PD_BF16); break;
-    case PD_FP8_E4M3: widen_rows(to, pool, block, format->head_dim, PD_FP8_E4M3); break;
-    }
-}
-
-/* out[i] = out[i] * keep + the sum over j of a[i * i_stride + j * j_stride] * b[j], for PRODUCT_ROWS values of i. The
- * rows of `out` and `b` are TILE_QUERIES wide. Without `keep`, `out` is not read. */
-VEC_INLINE void multiply_across(float *out, const vec *keep, const float *a, size_t i_stride, size_t j_stride,
-                                const float *b, size_t depth) {
-    vec sums[PRODUCT_ROWS][2];
-    VEC_UNROLL for (size_t i = 0; i < PRODUCT_ROWS; i++) {
-        sums[i][0] = keep ? vec_load(out + i * TILE_QUERIES) * keep[0] : vec_splat(0);
-        sums[i][1] = keep ? vec_load(out + i * TILE_QUERIES + VEC_LANES) * keep[1] : vec_splat(0);
-    }
-    for (size_t j = 0; j < depth; j++, a += j_stride, b += TILE_QUERIES) {
-        vec first = vec_load(b), second = vec_load(b + VEC_LANES);
-        VEC_UNROLL for (size_t i = 0; i < PRODUCT_ROWS; i++) {
-            vec x = vec_splat(a[i * i_stride]);
-            sums[i][0] = vec_fma(first, x, sums[i][0]);
-            sums[i][1] = vec_fma(second, x, sums[i][1]);
-        }
-    }
-    VEC_UNROLL for (size_t i = 0; i < PRODUCT_ROWS; i++) {
-        vec_store(out + i * TILE_QUERIES, sums[i][0]);
-        vec_store(out + i * TILE_QUERIES + VEC_LANES, sums[i][1]);
-    }
-}
+/* A vector of queries. */
+typedef struct {
+    lane_keys keys;
+    vec largest, total;
+} running_softmax;
 
 typedef struct {
-    vec_i32 first_key, end_key;
-    vec largest, total;
-} lane_queries;
+    const pd_flash_tile *tile;
+    size_t width;
+    float *q, *sums;                /* panels */
+    float *keys, *values;           /* of the block: along and across */
+    float *scores, *addends, *kept; /* [key][query], of one panel */
+    key_block block;
+    running_softmax softmax[TILE_QUERIES / VEC_LANES];
+} forward_loop;
 
-/* Turns scores into weights, and returns the factor by which earlier weights have shrunk. */
-static vec soften_across(const key_block *block, lane_queries *queries, float *scores) {
-    lane_queries q = *queries;
-    int32_t first = (int32_t)block->first_key;
-    size_t n_keys = block->n_keys;
-    vec largest = q.largest, total = vec_splat(0);
-    for (size_t i = 0; i < n_keys; i++) {
-        int32_t key = first + (int32_t)i;
-        vec_i32 visible = (q.first_key <= key) & (q.end_key > key);
-        vec score = vec_select(visible, vec_load(scores + i * TILE_QUERIES), vec_splat(-INFINITY));
-        vec_store(scores + i * TILE_QUERIES, score);
+/* Turns a column of products into weights, packed across, and returns the factor by which earlier ones have shrunk. */
+VEC_INLINE vec soften_across(forward_loop *f, const panel *p, size_t column, bool plain) {
+    const pd_flash_call *call = f->tile->call;
+    running_softmax *running = &f->softmax[(p->first + column) / VEC_LANES];
+    const lane_keys keys = running->keys;
+    const size_t from = p->from, to = p->to;
+    const bool sees_all = p->sees_all;
+    const float scale = call->score_scale;
+    float *scores = f->scores + column;
+    vec largest = running->largest, total = vec_splat(0);
+    for (size_t i = from, base = f->block.base; i < to; i++) {
+        vec score = vec_load(scores + i * PANEL) * scale;
+        if (!plain && call->has_addends) score = add_to_score(score, vec_load(f->addends + i * PANEL + column));
+        if (!sees_all) score = hide_outside(score, keys, (int32_t)(base + i));
+        vec_store(scores + i * PANEL, score);
         largest = vec_max(score, largest);
     }
-    for (size_t i = 0; i < n_keys; i++) {
-        vec weight = vec_exp(vec_load(scores + i * TILE_QUERIES) - largest);
-        vec_store(scores + i * TILE_QUERIES, weight);
-        total += weight;
+    for (size_t i = from; i < to; i += PER_WORD) {
+        vec weights[PER_WORD];
+        VEC_UNROLL for (size_t j = 0; j < PER_WORD; j++) {
+            const size_t at = (i + j) * PANEL;
+            total += weights[j] = exp_of(vec_load(scores + at) - largest);
+            if (!plain)
+                weights[j] = drop_and_round(call, weights[j], call->desc->dropout ? f->kept + at + column : NULL);
+        }
+        vec_store(scores + i / PER_WORD * PANEL, words_across(weights));
     }
-    vec keep = vec_exp(q.largest - largest);
-    queries->largest = largest;
-    queries->total = vec_fma(q.total, keep, total);
+    const vec keep = exp_of(running->largest - largest);
+    running->largest = largest;
+    running->total = vec_fma(running->total, keep, total);
     return keep;
 }
 
-/* Products run on to a multiple of PRODUCT_ROWS, over stale scratch, into results that nothing reads. */
-static void attend_many(pd_flash_tile *tile, float *scratch) {
-    size_t head_dim = tile->format.head_dim, dim = pd_flash_padded_dim(tile->format.head_dim);
-    float *q = scratch, *sums = q + dim * TILE_QUERIES; /* [element][query] */
-    float *wide = sums + dim * TILE_QUERIES;            /* [key][element] */
-    float *scores = wide + dim * BLOCK_KEYS;            /* [key][query] */
-    lane_queries halves[2] = {{.largest = vec_splat(-FLT_MAX)}, {.largest = vec_splat(-FLT_MAX)}};
-    memset(scratch, 0, 2 * dim * TILE_QUERIES * sizeof *scratch);
-    for (size_t n = 0; n < tile->n_queries; n++) {
-        const pd_flash_query *query = &tile->queries[n];
-        halves[n / VEC_LANES].first_key[n % VEC_LANES] = query->first_key;
-        halves[n / VEC_LANES].end_key[n % VEC_LANES] = query->end_key;
-        for (size_t i = 0; i < head_dim; i++) q[i * TILE_QUERIES + n] = query->q[i] * tile->score_scale;
+static void attend_panel(forward_loop *f, const panel *p) {
+    const pd_flash_call *call = f->tile->call;
+    const bool plain = !call->has_addends && !call->desc->dropout && !call->rounds;
+    multiply_keys(f->scores, f->keys, f->width, f->q + p->first * f->width, call->k.dim, p);
+    if (call->has_addends) make_across(f->addends, make_addends, f->tile, &f->block, p);
+    if (call->desc->dropout) make_across(f->kept, make_kept, f->tile, &f->block, p);
+    vec keep[2] = {0};
+    for (size_t column = 0; column < p->n_queries; column += VEC_LANES)
+        keep[column / VEC_LANES] = plain ? soften_across(f, p, column, true) : soften_across(f, p, column, false);
+    add_weighted(f->sums + p->first * f->width, keep, f->values, f->width, f->scores, call->v.dim, p);
+}
+
+static float *attend_many(pd_flash_tile *tile, float *scratch) {
+    const pd_flash_call *call = tile->call;
+    const size_t width = pd_flash_width(call->desc), n_queries = tile->n_queries;
+    forward_loop f;
+    stage room;
+    f.tile = tile;
+    f.width = room.width = width;
+    f.scores = take_floats(&scratch, (size_t)BLOCK_KEYS * PANEL);
+    f.addends = take_floats(&scratch, (size_t)BLOCK_KEYS * PANEL);
+    f.kept = take_floats(&scratch, (size_t)BLOCK_KEYS * PANEL);
+    f.keys = take_floats(&scratch, BLOCK_KEYS * width);
+    f.values = take_floats(&scratch, BLOCK_KEYS * width);
+    f.q = take_floats(&scratch, TILE_QUERIES * width);
+    f.sums = take_floats(&scratch, TILE_QUERIES * width);
+    room.floats = take_floats(&scratch, TILE_QUERIES * width);
+
+    int64_t offsets[TILE_QUERIES];
+    pack_panels(f.q, width, query_rows(tile, &call->q, offsets, &room), n_queries, f.keys);
+    clear_panels(f.sums, width, n_queries, call->v.dim);
+    for (size_t i = 0; i < n_queries; i += VEC_LANES)
+        f.softmax[i / VEC_LANES] = (running_softmax){keys_across(tile, i), vec_splat(-FLT_MAX), vec_splat(0)};
+
+    for (int32_t key = tile->keys.first; locate_block(tile, key, &f.block); key = f.block.base + BLOCK_KEYS) {
+        const size_t from = round_down_to_rows(f.block.from), to = round_up_to_rows(f.block.to);
+        pack_along(f.keys, width, rows_of(&call->k, f.block.k_offsets, from, to, &room), from, to);
+        pack_across(f.values, width, rows_of(&call->v, f.block.v_offsets, from, to, &room), from, to);
+        panel p;
+        for (size_t first = 0; first < n_queries; first += PANEL)
+            if (meet(tile, first, &f.block, &p)) attend_panel(&f, &p);
     }
-    key_block block;
-    for (uint32_t first = tile->first_key; locate_block(tile, first, &block); first += block.n_keys) {
-        widen_block(wide, tile->layer->keys, &block, &tile->format);
-        for (size_t key = 0; key < block.n_keys; key += PRODUCT_ROWS)
-            multiply_across(scores + key * TILE_QUERIES, NULL, wide + key * dim, dim, 1, q, head_dim);
-        vec keep[2] = {soften_across(&block, &halves[0], scores),
-                       soften_across(&block, &halves[1], scores + VEC_LANES)};
-        widen_block(wide, tile->layer->values, &block, &tile->format);
-        for (size_t i = 0; i < head_dim; i += PRODUCT_ROWS)
-            multiply_across(sums + i * TILE_QUERIES, keep, wide + i, 1, dim, scores, block.n_keys);
+
+    for (size_t i = 0; i < n_queries; i++) {
+        tile->queries[i].largest = f.softmax[i / VEC_LANES].largest[i % VEC_LANES];
+        tile->queries[i].total = f.softmax[i / VEC_LANES].total[i % VEC_LANES];
     }
-    for (size_t n = 0; n < tile->n_queries; n++) {
-        tile->queries[n].largest = halves[n / VEC_LANES].largest[n % VEC_LANES];
-        tile->queries[n].total = halves[n / VEC_LANES].total[n % VEC_LANES];
-        write_output(tile, &tile->queries[n], sums + n, TILE_QUERIES);
-    }
+    panels_to_rows(f.q, width, f.sums, n_queries, call->v.dim);
+    return f.q;
 }
 
 #endif

@@ -38,7 +38,7 @@ class Values:
         self.types = {"q": c.type, "k": kv_type, "v": kv_type, "stats": "f32"}
         self.types |= dict.fromkeys(["o", "d_o", "d_q", "d_k", "d_v"], out_type)
         self.types |= dict.fromkeys(["bias", "d_bias"], c.bias_type or ("f32" if c.type in FP8 else c.type))
-        self.inputs, self.scales = {}, {}
+        self.inputs, self.scales, self.cancelled = {}, {}, {}
         self.draw("q", (c.batch, c.q_heads, c.q_len, c.qk_dim), c.spread)
         self.draw("k", (c.batch, c.kv_heads, c.kv_len, c.qk_dim))
         self.draw("v", (c.batch, c.kv_heads, c.kv_len, c.v_dim))
@@ -131,7 +131,18 @@ class Values:
         if c.backward:
             products.retain_grad()
             results |= self.gradients(out, leaves) | {"d_p": products.grad}
+            self.cancelled = self.cancelled_terms(results, k.detach())
         return results
+
+    def cancelled_terms(self, results, k):
+        """The scores' gradient is a difference, from which each query's sum of dO * O is taken. Where little is left,
+        as with a single key, the error is still that of rounding this sum. These are its sizes in each gradient."""
+        taken = results["s"] * (self.inputs["d_o"] * results["o"]).norm(dim=-1, keepdim=True)
+        sizes = {"d_q": taken @ k * self.scale, "d_k": taken.mT @ self.inputs["q"] * self.scale}
+        if self.case.bias:
+            by_row = taken.sum_to_size(*taken.shape[:3], self.inputs["bias"].shape[3])
+            sizes["d_bias"] = by_row.square().sum_to_size(self.inputs["bias"].shape).sqrt()
+        return sizes
 
     def by_pytorch(self):
         """PyTorch takes no dropout mask. Where it has a mask of its own, that is used."""

@@ -41,13 +41,18 @@ class Target:
         return problem.results()
 
 
-def difference(got, want, rounding):
+def root_mean_square(values):
+    return values.square().mean().sqrt()
+
+
+def difference(got, want, rounding, cancelled=None):
     """Both the worst element and the whole are bounded. Returns the complaint, if any."""
     if (bad := ~got.isfinite()).any():
         return f"{int(bad.sum())} of {bad.numel()} not finite, first at {bad.nonzero()[0].tolist()}"
     error = (got - want).abs()
-    worst = error.max() / max(want.abs().max(), 0.5) / rounding
-    overall = error.square().mean().sqrt() / max(want.square().mean().sqrt(), 0.05) / rounding
+    sizes = [want] if cancelled is None else [want, cancelled]
+    worst = error.max() / max(0.5, *(size.abs().max() for size in sizes)) / rounding
+    overall = root_mean_square(error) / max(0.05, *map(root_mean_square, sizes)) / rounding
     if worst <= 4 and overall <= (1.25 if rounding >= ROUNDING["e4m3"] else 2.5):
         return None
     at = tuple((error == error.max()).nonzero()[0].tolist())
@@ -68,7 +73,7 @@ def complaints(problem, got, want):
         if name == "stats" and name in want:
             yield name, stats_difference(result, want[name], c)
         elif name in want:
-            yield name, difference(result, want[name], rounding)
+            yield name, difference(result, want[name], rounding, problem.values.cancelled.get(name))
         elif AMAX_OF.get(name) in want and not (name == "amax_s" and problem.values.kept is not None):
             largest = want[AMAX_OF[name]].abs().max().item()
             close = math.isclose(result.item(), largest, rel_tol=2 * rounding, abs_tol=rounding * (largest < 0.01))
