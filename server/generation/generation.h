@@ -62,6 +62,8 @@ void pd_generator_discard(pd_generator *generator, pd_gen_request *request);
 void pd_generator_expire_queued(pd_generator *generator, double timeout_s);
 /* For ids. Not secret. */
 uint64_t pd_generator_random(pd_generator *generator);
+/* For counting what happens outside a generation, such as a refusal. */
+struct pd_metrics *pd_generator_metrics(pd_generator *generator);
 /* Appends the Prometheus text exposition. Never waits for a step. */
 void pd_generator_write_metrics(const pd_generator *generator, pd_buf *out);
 

@@ -101,6 +101,8 @@ void pd_generator_discard(pd_generator *generator, pd_gen_request *request) {
 
 uint64_t pd_generator_random(pd_generator *generator) { return pd_rng_next(&generator->rng); }
 
+pd_metrics *pd_generator_metrics(pd_generator *generator) { return &generator->metrics; }
+
 void pd_generator_write_metrics(const pd_generator *generator, pd_buf *out) {
     pd_engine_stats stats = pd_engine_get_stats(generator->config.engine);
     pd_metrics_write(&generator->metrics, &stats, out);
