@@ -28,11 +28,11 @@ VEC_INLINE void score_four_keys(const band *b, size_t first, size_t n_queries, p
     const size_t size = pd_dtype_size(type);
     vec sums[MAX_BAND][4];
     VEC_UNROLL for (size_t i = 0; i < n_queries * 4; i++) sums[i / 4][i % 4] = vec_splat(0);
-    for (size_t at = 0; at < b->values.dim * size; at += CACHE_LINE) {
-        VEC_UNROLL for (size_t key = 0; key < 4; key++)
-            fetch_soon(b->values.base + b->values.offsets[first + key] + at, 1);
-    }
-    for (size_t i = 0; i < b->keys.dim; i += VEC_LANES) {
+    const int64_t *value_offset = b->values.offsets + first;
+    for (size_t i = 0, fetched = 0; i < b->keys.dim; i += VEC_LANES) {
+        /* A little at each step, row after row: fetches that come in bursts stall. */
+        fetch_soon(b->values.base + *value_offset + fetched * size, 4 * size * VEC_LANES);
+        for (fetched += (size_t)4 * VEC_LANES; fetched >= b->keys.dim; fetched -= b->keys.dim) value_offset++;
         VEC_UNROLL for (size_t key = 0; key < 4; key++) {
             vec k = vec_load_as(b->keys.base + b->keys.offsets[first + key] + i * size, type);
             VEC_UNROLL for (size_t n = 0; n < n_queries; n++) {

@@ -121,7 +121,8 @@ static void attend_tile(const void *context, size_t task, uint32_t worker) {
     const entry *e = &p->entries[tile.seq.index];
     const size_t n_queries = queries_of(p, &tile.seq), n_pieces = (e[1].first_task - e->first_task) / d->kv_heads;
     const size_t piece = (task - e->first_task) % n_pieces, first = e->span_keys ? 0 : piece * p->tile_queries;
-    tile.kv_head = (int32_t)((task - e->first_task) / n_pieces);
+    /* Tasks run from the last, and the processor fetches ahead best when a page's heads are read in order. */
+    tile.kv_head = d->kv_heads - 1 - (int32_t)((task - e->first_task) / n_pieces);
     pd_flash_keys keys = {0, tile.seq.n_keys};
     if (e->span_keys) {
         keys.first = block_start(pd_flash_keys_for(p->call, &tile.seq, 0, 0).first) + (int32_t)piece * e->span_keys;
