@@ -4,3 +4,7 @@ foreach(name attention linear step)
     add_executable(bench_${name} ${name}.c)
     target_link_libraries(bench_${name} PRIVATE pd_model)
 endforeach()
+
+add_executable(bench_plans plans.c)
+target_link_libraries(bench_plans PRIVATE paged_attention)
+set_target_properties(bench_plans PROPERTIES BUILD_RPATH_USE_ORIGIN ON)
