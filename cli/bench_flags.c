@@ -14,6 +14,8 @@ static const pd_flag target_flags[] = {
     {"vocab-size", FIELD(target.vocab_size), .help = "lets token ids be sent to a server that does not tell it"},
     {"max-model-len", FIELD(target.max_model_len), .help = "the context limit, if the server does not tell it"},
     {"text-prompts", FIELD(target.text_prompts), .help = "send words, about a token each, and not token ids"},
+    {"attention", FIELD(target.attention),
+     .help = "load the Attention service: a request is a session, and a token goes through every layer"},
     {"ready-check-timeout-sec", FIELD(target.ready_seconds), .value_name = "SECONDS",
      .help = "wait this long for the server to come up"},
     {0},
@@ -242,10 +244,19 @@ static pd_status resolve_results(pd_bench_flags *flags, pd_bench_flag_text *text
     return PD_OK;
 }
 
+static pd_status check_attention(const pd_bench_flags *flags, pd_error *err) {
+    bool samples = flags->temperature.given || flags->top_p.given || flags->top_k.given || flags->min_p.given ||
+                   flags->presence_penalty.given || flags->frequency_penalty.given || flags->repetition_penalty.given;
+    if (flags->target.attention && (samples || flags->target.text_prompts || flags->benchmark.shape.prefix_len))
+        return pd_fail(err, PD_INVALID, "--attention excludes the sampling flags, --text-prompts and prefixes");
+    return PD_OK;
+}
+
 pd_status pd_bench_flags_resolve(pd_bench_flags *flags, pd_bench_flag_text *text, pd_error *err) {
     PD_TRY(read_limits(flags->goodput, &flags->benchmark.limits, err));
     PD_TRY(read_percentiles(flags->percentiles, &flags->benchmark, err));
     PD_TRY(resolve_load(flags, err));
+    PD_TRY(check_attention(flags, err));
     resolve_target(flags, text);
     return resolve_results(flags, text, err);
 }

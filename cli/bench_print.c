@@ -126,7 +126,10 @@ static void print_problems(const pd_measurement *m) {
 void pd_bench_print_results(FILE *out, const pd_benchmark *benchmark, const pd_target *target) {
     fputs("Model         ", out);
     pd_terminal_print_line(out, pd_buf_str(&target->model));
-    fprintf(out, " (%s, prompts as %s)\n", target->protocol->name, target->sends_text ? "text" : "token ids");
+    if (target->options.attention)
+        fprintf(out, " (attention sessions of %u layers)\n", target->geometry.layers);
+    else
+        fprintf(out, " (%s, prompts as %s)\n", target->protocol->name, target->sends_text ? "text" : "token ids");
     print_totals(out, benchmark);
     if (benchmark->result->summary.n_completed) print_latencies(out, benchmark->options, &benchmark->result->summary);
     if (benchmark->options->sweep.enabled) print_verdict(out, benchmark);

@@ -1,29 +1,11 @@
 /* The blocking client: a private loop that runs while a call lasts. */
-#include "client/paged_client.h"
+#include "client/client.h"
 
-#include "client/core/channel.h"
 #include "client/request.h"
 #include "proto/grpc.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-struct pd_client {
-    uv_loop_t loop;
-    uv_async_t cancel;
-    char *url, *api_key, *ca_file;
-    uint64_t timeout_ms;
-    pd_channel *channel; /* NULL until the first call */
-
-    pd_call *call; /* in progress */
-    pd_error error;
-    pd_client_on_delta *on_delta;
-    void *context;
-    pd_buf delta_text;
-
-    pd_client_model model;
-    pd_buf model_text;
-};
 
 static void on_cancel(uv_async_t *async) {
     pd_client *client = async->data;
@@ -90,7 +72,7 @@ static void on_end(void *context, const pd_error *result) {
     if (result->status == PD_UNAVAILABLE) disconnect(client);
 }
 
-static pd_status run_call(pd_client *client, pd_grpc_call_options options, void (*on_data)(void *, pd_str)) {
+pd_status pd_client_start_call(pd_client *client, pd_grpc_call_options options, void (*on_data)(void *, pd_str)) {
     /* Notices a connection that the server has closed meanwhile, and drops a cancellation meant for an earlier call. */
     uv_run(&client->loop, UV_RUN_NOWAIT);
     if (!client->channel) {
@@ -102,12 +84,20 @@ static pd_status run_call(pd_client *client, pd_grpc_call_options options, void 
     }
     options.timeout_ms = client->timeout_ms;
     client->call = pd_call_grpc(client->channel, &options, (pd_call_handler){on_data, on_end, client});
-    if (!client->call) return pd_fail_no_memory(&client->error);
+    return client->call ? PD_OK : pd_fail_no_memory(&client->error);
+}
+
+pd_status pd_client_await_call(pd_client *client) {
     while (client->call) uv_run(&client->loop, UV_RUN_ONCE);
     return client->error.status;
 }
 
-static bool decode_reply(pd_client *client, pd_str bytes, const pb_msgdesc_t *type, void *message) {
+pd_status pd_client_run_call(pd_client *client, pd_grpc_call_options options, void (*on_data)(void *, pd_str)) {
+    PD_TRY(pd_client_start_call(client, options, on_data));
+    return pd_client_await_call(client);
+}
+
+bool pd_client_decode_reply(pd_client *client, pd_str bytes, const pb_msgdesc_t *type, void *message) {
     if (pd_proto_decode(bytes, type, message, &client->error) == PD_OK) return true;
     pd_error_set(&client->error, PD_INTERNAL, "the server's reply: %s", client->error.message);
     pd_call_cancel(client->call);
@@ -133,7 +123,7 @@ static bool terminate_texts(pd_client *client, pd_buf *storage, pd_str *const *t
 static void on_info(void *context, pd_str bytes) {
     pd_client *client = context;
     paged_v1_InfoResponse info = {0};
-    if (!decode_reply(client, bytes, paged_v1_InfoResponse_fields, &info)) return;
+    if (!pd_client_decode_reply(client, bytes, paged_v1_InfoResponse_fields, &info)) return;
     if (terminate_texts(client, &client->model_text, (pd_str *[]){&info.model, &info.version, NULL}))
         client->model = (pd_client_model){
             .model = info.model.data,
@@ -151,7 +141,7 @@ pd_client_code pd_client_info(pd_client *client, const pd_client_model **model) 
     client->model = (pd_client_model){0};
     pd_grpc_call_options options = {
         .path = PD_GRPC_INFO_PATH, .type = paged_v1_InfoRequest_fields, .message = &(paged_v1_InfoRequest){0}};
-    pd_status status = run_call(client, options, on_info);
+    pd_status status = pd_client_run_call(client, options, on_info);
     if (status == PD_OK && !client->model.model) status = pd_fail(&client->error, PD_INTERNAL, "the reply is empty");
     *model = status == PD_OK ? &client->model : NULL;
     return (pd_client_code)pd_grpc_code_of(status);
@@ -160,7 +150,7 @@ pd_client_code pd_client_info(pd_client *client, const pd_client_model **model) 
 static void on_response(void *context, pd_str bytes) {
     pd_client *client = context;
     paged_v1_GenerateResponse response = {0};
-    if (!decode_reply(client, bytes, paged_v1_GenerateResponse_fields, &response)) return;
+    if (!pd_client_decode_reply(client, bytes, paged_v1_GenerateResponse_fields, &response)) return;
     bool go_on =
         terminate_texts(client, &client->delta_text,
                         (pd_str *[]){&response.text, &response.reasoning_content, &response.finish_reason, NULL});
@@ -190,7 +180,7 @@ pd_client_code pd_client_generate(pd_client *client, const pd_client_request *re
     pd_grpc_call_options options = {
         .path = PD_GRPC_GENERATE_PATH, .type = paged_v1_GenerateRequest_fields, .message = &message};
     pd_status status = pd_client_request_convert(request, &message, &client->error);
-    if (status == PD_OK) status = run_call(client, options, on_response);
+    if (status == PD_OK) status = pd_client_run_call(client, options, on_response);
     pd_client_request_release(&message);
     return (pd_client_code)pd_grpc_code_of(status);
 }

@@ -1,4 +1,4 @@
-/* A C client for paged's gRPC Inference service. Link with -lpaged_client; docs/c-client.md has an example.
+/* A C client for paged's gRPC services. Link with -lpaged_client; docs/c-client.md has examples.
  *
  * Calls block. One thread at a time may use a client, and any number of clients may run side by side. The library
  * starts no threads, handles no signals and prints nothing.
@@ -129,6 +129,104 @@ typedef bool pd_client_on_delta(void *context, const pd_client_delta *delta);
 /* Streams a generation through `on_delta`, on the calling thread, and returns when it has ended. */
 PD_CLIENT_API pd_client_code pd_client_generate(pd_client *client, const pd_client_request *request,
                                                 pd_client_on_delta *on_delta, void *context);
+
+/* ---------------------------------------------------------------- the Attention service */
+
+/* The fields mean what those of paged.v1.Attention's messages do; docs/attention-service.md describes the calls. */
+
+typedef enum {
+    PD_CLIENT_F32 = 1,
+    PD_CLIENT_F16,
+    PD_CLIENT_BF16,
+    PD_CLIENT_FP8_E4M3, /* from here on, not for a session's tensors */
+    PD_CLIENT_FP8_E5M2,
+    PD_CLIENT_BOOL,
+    PD_CLIENT_I32,
+} pd_client_dtype;
+
+/* Dense and row-major. The shape ends before its first 0, but a session's tensors always have three axes. */
+typedef struct {
+    pd_client_dtype dtype; /* 0 leaves the tensor out */
+    uint32_t shape[4];
+    const void *data;
+} pd_client_tensor;
+
+typedef struct {
+    uint32_t layers, q_heads, kv_heads, head_dim;
+    pd_client_dtype kv_dtype;
+    uint32_t page_tokens, max_tokens, max_sessions;
+    double idle_timeout_seconds;
+} pd_client_geometry;
+
+/* `*geometry` belongs to the client, and is valid until the next such call. */
+PD_CLIENT_API pd_client_code pd_client_get_geometry(pd_client *client, const pd_client_geometry **geometry);
+
+/* It is the server's, so any client with the same API key can use it. */
+typedef struct {
+    char id[64];
+} pd_client_session;
+
+typedef struct {
+    size_t struct_size; /* sizeof(pd_client_session_options) */
+    uint32_t left_bound;
+    pd_client_real scale;
+    bool alibi, bidirectional, rolling;
+} pd_client_session_options;
+
+/* `options` may be NULL. */
+PD_CLIENT_API pd_client_code pd_client_open(pd_client *client, const pd_client_session_options *options,
+                                            pd_client_session *out);
+PD_CLIENT_API pd_client_code pd_client_fork(pd_client *client, const pd_client_session *session,
+                                            pd_client_session *out);
+PD_CLIENT_API pd_client_code pd_client_truncate(pd_client *client, const pd_client_session *session, uint32_t length);
+/* Gives a layer's tokens. */
+PD_CLIENT_API pd_client_code pd_client_length(pd_client *client, const pd_client_session *session, uint32_t layer,
+                                              uint32_t *length);
+PD_CLIENT_API pd_client_code pd_client_close(pd_client *client, const pd_client_session *session);
+
+typedef struct {
+    size_t struct_size; /* sizeof(pd_client_attend_request) */
+    const pd_client_session *session;
+    uint32_t layer;
+    pd_client_tensor q, k, v;
+    void *o;      /* gets as many bytes as q has */
+    float *stats; /* gets [tokens][heads]; may be NULL */
+} pd_client_attend_request;
+
+/* Sends the requests on one stream, so that the server can batch them. `n_answered`, which may be NULL, tells how many
+ * came back. If the server refused the next one, that and the rest have changed nothing. */
+PD_CLIENT_API pd_client_code pd_client_attend(pd_client *client, const pd_client_attend_request *requests,
+                                              size_t n_requests, size_t *n_answered);
+
+typedef struct {
+    const uint32_t *items;
+    size_t count;
+} pd_client_list;
+
+typedef struct {
+    size_t struct_size; /* sizeof(pd_client_sdpa_request) */
+    pd_client_tensor q, k, v;
+    bool token_major; /* LAYOUT_BSHD */
+    pd_client_real scale;
+    bool causal, bottom_right, alibi;
+    uint32_t left_bound, right_bound;
+    pd_client_tensor alibi_slopes, bias, mask;
+    pd_client_list q_lengths, kv_lengths, q_offsets, kv_offsets;
+    pd_client_tensor k_pages, v_pages;
+    float dropout_probability;
+    int64_t dropout_seed, dropout_offset;
+    pd_client_tensor dropout_mask;
+    pd_client_tensor d_o; /* asks for the backward pass too */
+    bool deterministic;
+
+    /* The results that are wanted; the others stay NULL. All have the type of q, but for the statistics and d_bias. */
+    void *o;
+    float *stats;
+    void *d_q, *d_k, *d_v, *d_bias;
+} pd_client_sdpa_request;
+
+/* One forward pass, or both passes, without a session. */
+PD_CLIENT_API pd_client_code pd_client_sdpa(pd_client *client, const pd_client_sdpa_request *request);
 
 #ifdef __cplusplus
 }

@@ -37,6 +37,9 @@ static pd_status allocate_all(pd_attender_state *self, pd_error *err) {
     pd_device *device = self->device;
     size_t n_rows = self->base.limits.max_rows, n_pieces = self->base.limits.max_pieces;
     size_t head_bytes = geometry->kv.head_dim * pd_dtype_size(geometry->q_type);
+    pd_device_limits for_store = {
+        .max_rows = 1, .max_inputs = geometry->kv.head_dim, .max_outputs = 1, .max_logit_rows = 1, .vocab_size = 1};
+    PD_TRY(device->ops->reserve(device, &for_store, err));
     PD_TRY(allocate(device, n_rows * 2 * geometry->kv.n_heads * head_bytes, &self->new_rows, err));
     PD_TRY(allocate(device, n_rows * PD_N_SLOT_LISTS * sizeof(int32_t), &self->slots, err));
     PD_TRY(allocate(device, pd_attender_list_words(self) * PD_N_BATCH_LISTS * sizeof(int32_t), &self->lists, err));

@@ -6,7 +6,7 @@
 static pd_status describe(pd_target *target, pd_error *err) {
     pd_collected collected = {0};
     pd_grpc_call_options call = {PD_GRPC_INFO_PATH, paged_v1_InfoRequest_fields, &(paged_v1_InfoRequest){0},
-                                 PD_DESCRIBE_TIMEOUT_MS};
+                                 .timeout_ms = PD_DESCRIBE_TIMEOUT_MS};
     pd_status status =
         pd_target_wait(target, pd_call_grpc(target->channel, &call, pd_collector(&collected)), &collected, err);
     paged_v1_InfoResponse info = {0};
@@ -26,7 +26,7 @@ static pd_status describe(pd_target *target, pd_error *err) {
 static pd_call *send_request(pd_target *target, const pd_client_request *request, pd_call_handler handler) {
     paged_v1_GenerateRequest message;
     pd_grpc_call_options options = {PD_GRPC_GENERATE_PATH, paged_v1_GenerateRequest_fields, &message,
-                                    target->options.timeout_ms};
+                                    .timeout_ms = target->options.timeout_ms};
     pd_call *call = NULL;
     if (pd_client_request_convert(request, &message, NULL) == PD_OK)
         call = pd_call_grpc(target->channel, &options, handler);

@@ -75,6 +75,8 @@ static pd_status connect_target(pd_target *target, pd_error *err) {
     pd_endpoint endpoint;
     PD_TRY(pd_endpoint_resolve(options->url, &endpoint, err));
     target->protocol = endpoint.is_http ? &pd_openai_protocol : &pd_grpc_protocol;
+    if (options->attention && endpoint.is_http) return pd_fail(err, PD_INVALID, "--attention needs a grpc:// URL");
+    if (options->attention) target->protocol = &pd_attention_protocol;
     if (endpoint.is_http)
         PD_TRY(read_http_options(target, err));
     else if (options->path || options->extra_body)
@@ -111,12 +113,14 @@ pd_status pd_target_open(const pd_target_options *options, pd_target **out, pd_e
 
 void pd_target_close(pd_target *target) {
     if (!target) return;
+    while (target->n_sessions) uv_run(&target->loop, UV_RUN_ONCE);
     pd_channel_close(target->channel);
     for (size_t i = 0; i < PD_COUNT(target->signals); i++) uv_close((uv_handle_t *)&target->signals[i], NULL);
     uv_run(&target->loop, UV_RUN_DEFAULT);
     uv_loop_close(&target->loop);
     json_decref(target->extra_body);
     pd_buf_free(&target->model);
+    pd_buf_free(&target->noise);
     free(target);
 }
 

@@ -12,6 +12,7 @@ typedef struct {
     const char *extra_body; /* HTTP only; a JSON object whose members join or replace those of each request */
     uint32_t vocab_size, max_model_len; /* 0: ask the server */
     bool text_prompts;                  /* even if token ids could be sent */
+    bool attention;                     /* gRPC only; a request is an Attention session */
     uint64_t timeout_ms;                /* of each request; 0 means none */
     double ready_seconds;               /* how long to wait for the server to come up */
     pd_client_request sampling;         /* all but the prompt and its length */
@@ -35,7 +36,7 @@ typedef struct {
     pd_status (*read)(const pd_target *target, pd_str data, pd_bench_reply *reply, pd_error *err);
 } pd_target_protocol;
 
-extern const pd_target_protocol pd_grpc_protocol, pd_openai_protocol;
+extern const pd_target_protocol pd_grpc_protocol, pd_openai_protocol, pd_attention_protocol;
 
 /* Fields of a request that some OpenAI-compatible servers refuse. */
 enum { PD_REFUSES_IGNORE_EOS = 1, PD_REFUSES_STREAM_OPTIONS = 2 };
@@ -54,6 +55,10 @@ struct pd_target {
     bool counts_tokens;      /* an HTTP server that gives its usage with every event */
     unsigned refused_fields; /* left out of later requests */
     struct json_t *extra_body;
+
+    pd_client_geometry geometry; /* these three for the Attention service */
+    pd_buf noise;                /* what queries, keys and values are cut from */
+    size_t n_sessions;           /* that have yet to be closed, even if their requests are over */
 };
 
 /* Borrows the options' text. */

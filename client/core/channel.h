@@ -39,12 +39,13 @@ typedef struct {
     void *context;
 } pd_call_handler;
 
-/* One message out, and any number back. */
+/* One message out, or with `writes_more` the first, and any number back. */
 typedef struct {
     const char *path; /* such as PD_GRPC_GENERATE_PATH */
     const pb_msgdesc_t *type;
     const void *message;
     uint64_t timeout_ms; /* for the whole call, and told to the server; 0 means none */
+    bool writes_more;
 } pd_grpc_call_options;
 
 typedef struct {
@@ -59,6 +60,10 @@ typedef struct {
  * a reply that is not 2xx goes into the result's message, not to on_data. */
 pd_call *pd_call_grpc(pd_channel *channel, const pd_grpc_call_options *options, pd_call_handler handler);
 pd_call *pd_call_http(pd_channel *channel, const pd_http_call_options *options, pd_call_handler handler);
+
+/* For a gRPC call that `writes_more`, until on_end returns. The message is copied and waits for flow control; NULL says
+ * that there are no more. */
+void pd_call_write(pd_call *call, const pb_msgdesc_t *type, const void *message);
 
 /* Tells the server to stop. No more data arrives, and on_end follows. Allowed, also twice, until on_end returns. */
 void pd_call_cancel(pd_call *call);

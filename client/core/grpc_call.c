@@ -18,6 +18,7 @@ typedef struct grpc_call {
     LIST_ENTRY(grpc_call) peers;
     int32_t stream_id;
     size_t request_sent;
+    bool writes_more;
     int http_status, grpc_code;
     char escaped_message[3 * sizeof(pd_error)];
 } grpc_call;
@@ -142,13 +143,14 @@ static ssize_t read_request(nghttp2_session *session, int32_t stream_id, uint8_t
                             nghttp2_data_source *source, void *link) {
     (void)source, (void)link;
     grpc_call *call = nghttp2_session_get_stream_user_data(session, stream_id);
-    if (!call) return NGHTTP2_ERR_DEFERRED;
+    if (!call || (!call->base.request.size && call->writes_more)) return NGHTTP2_ERR_DEFERRED;
     size_t size = PD_MIN(room, call->base.request.size - call->request_sent);
-    memcpy(out, call->base.request.data + call->request_sent, size);
+    if (size) memcpy(out, call->base.request.data + call->request_sent, size);
     call->request_sent += size;
     if (call->request_sent == call->base.request.size) {
-        *flags |= NGHTTP2_DATA_FLAG_EOF;
+        if (!call->writes_more) *flags |= NGHTTP2_DATA_FLAG_EOF;
         pd_buf_free(&call->base.request);
+        call->request_sent = 0;
     }
     return (ssize_t)size;
 }
@@ -247,7 +249,21 @@ pd_call *pd_call_grpc(pd_channel *channel, const pd_grpc_call_options *options, 
     grpc_call *call = (grpc_call *)pd_call_new(channel, sizeof *call, options->timeout_ms, handler, abandon);
     if (!call) return NULL;
     call->grpc_code = NO_CODE;
+    call->writes_more = options->writes_more;
     pd_error err;
     if (submit(channel, call, options, &err) != PD_OK) pd_call_end(&call->base, &err);
     return &call->base;
+}
+
+void pd_call_write(pd_call *base, const pb_msgdesc_t *type, const void *message) {
+    grpc_call *call = (grpc_call *)base;
+    PD_ASSERT(call->writes_more);
+    call->writes_more = message != NULL;
+    if (!call->link) return;
+    if (message) pd_grpc_frame(&base->request, type, message);
+    /* It also fails, harmlessly, if the stream was not waiting for us. */
+    if (base->request.failed || nghttp2_session_resume_data(call->link->session, call->stream_id) == NGHTTP2_ERR_NOMEM)
+        pd_call_fail(base, PD_NO_MEMORY, "out of memory");
+    else
+        send_frames(call->link);
 }

@@ -78,7 +78,8 @@ static void start_call(lane *l) {
     } else {
         paged_v1_GenerateRequest request = {
             .prompt = pd_str_of(arguments[2]), .has_max_tokens = true, .max_tokens = 4, .has_temperature = true};
-        pd_grpc_call_options call = {PD_GRPC_GENERATE_PATH, paged_v1_GenerateRequest_fields, &request, timeout_ms};
+        pd_grpc_call_options call = {PD_GRPC_GENERATE_PATH, paged_v1_GenerateRequest_fields, &request,
+                                     .timeout_ms = timeout_ms};
         l->call = pd_call_grpc(channel, &call, handler);
     }
     PD_ASSERT(l->call);
