@@ -187,6 +187,7 @@ static pd_status load_model(pd_server *server, pd_error *err) {
     self->config.n_tenants = server->config.n_api_keys;
     PD_TRY(pd_generator_new(&server->loop, &self->config, &server->grpc.generator, err));
     server->front.routes = pd_openai_routes(server->grpc.generator);
+    server->front.metrics = pd_generator_metrics(server->grpc.generator);
     server->engine = self->config.engine;
     return PD_OK;
 }
@@ -249,6 +250,7 @@ static void close_doors(pd_server *server) {
     pd_net_close(&server->net);
     uv_run(&server->loop, UV_RUN_NOWAIT); /* frees the connections, and with them the last generations */
     pd_grpc_close(&server->grpc);
+    server->front.metrics = NULL;
     pd_generator_close(server->grpc.generator);
     uv_run(&server->loop, UV_RUN_NOWAIT);
 }

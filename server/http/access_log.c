@@ -4,7 +4,9 @@
 #include "base/json_writer.h"
 #include "base/log.h"
 #include "base/math.h"
+#include "proto/grpc.h"
 #include "server/http/carrier.h"
+#include "server/metrics/metrics.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -87,7 +89,19 @@ static void log_as_text(pd_log_level level, const pd_exchange *exchange, pd_endi
            duration_ms, traceparent.size ? ", traceparent " : "", (int)traceparent.size, traceparent.data);
 }
 
+static void count_refusal(pd_metrics *metrics, const pd_access_record *record) {
+    int http = record->http_status, grpc = record->grpc_status;
+    if (http == 429 || grpc == PD_GRPC_RESOURCE_EXHAUSTED)
+        metrics->refusals[PD_REFUSAL_OVERLOAD]++;
+    else if (http == 401 || grpc == PD_GRPC_UNAUTHENTICATED)
+        metrics->refusals[PD_REFUSAL_KEY]++;
+    else if (http / 100 == 4 || grpc == PD_GRPC_INVALID_ARGUMENT || grpc == PD_GRPC_NOT_FOUND ||
+             grpc == PD_GRPC_UNIMPLEMENTED)
+        metrics->refusals[PD_REFUSAL_INVALID]++;
+}
+
 void pd_access_log(const pd_exchange *exchange, pd_ending ending) {
+    if (exchange->front->metrics) count_refusal(exchange->front->metrics, &exchange->record);
     /* A router may scrape the metrics twenty times a second. */
     pd_log_level level = exchange->front->logs_requests && !exchange->is_open ? PD_LOG_INFO : PD_LOG_DEBUG;
     if (!pd_log_wants(level)) return;

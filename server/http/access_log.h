@@ -16,7 +16,7 @@ typedef struct {
 } pd_access_record;
 
 void pd_access_note_grpc_status(pd_access_record *record, const char *digits);
-/* PD_ENDING_COMPLETE turns into PD_ENDING_ERROR if the reply told of one. */
+/* Also counts a refusal in the metrics. PD_ENDING_COMPLETE turns into PD_ENDING_ERROR if the reply told of one. */
 void pd_access_log(const pd_exchange *exchange, pd_ending ending);
 
 #endif

@@ -22,9 +22,10 @@ typedef struct {
     pd_auth auth;
     const char *const *allowed_origins;
     size_t n_allowed_origins;
-    bool logs_requests;    /* at the level of information, not of debugging */
-    pd_http_routes routes; /* its `handle` is NULL until the model has loaded */
-    pd_http_routes grpc;   /* its `handle` is called as soon as the headers are in; see duplex.h */
+    bool logs_requests;         /* at the level of information, not of debugging */
+    pd_http_routes routes;      /* its `handle` is NULL until the model has loaded */
+    pd_http_routes grpc;        /* its `handle` is called as soon as the headers are in; see duplex.h */
+    struct pd_metrics *metrics; /* NULL unless there is a model */
 
     pd_phase phase;
     bool stuck; /* by the watchdog */

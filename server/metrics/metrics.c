@@ -68,6 +68,7 @@ static void expose_count(pd_exposition *page, const char *name, const char *help
 static void write_requests(pd_exposition *page, const pd_metrics *metrics, const pd_engine_stats *engine) {
     static const char *const outcomes[PD_N_OUTCOMES] = {"finished_reason=\"stop\"", "finished_reason=\"length\"",
                                                         "finished_reason=\"abort\"", "finished_reason=\"error\""};
+    static const char *const refusals[PD_N_REFUSALS] = {"reason=\"invalid\"", "reason=\"key\"", "reason=\"overload\""};
     expose_count(page, "vllm:num_requests_running", "Requests that hold a slot in the batch.", engine->n_running);
     expose_count(page, "vllm:num_requests_waiting", "Requests that wait for a slot or for pages.", engine->n_waiting);
     expose_count(page, "vllm:num_preemptions_total", "Times that a request lost its pages.", engine->preemptions);
@@ -79,6 +80,8 @@ static void write_requests(pd_exposition *page, const pd_metrics *metrics, const
                  engine->accepted_tokens);
     pd_expose_family(page, "vllm:request_success_total", "Requests that have ended, by reason.");
     for (int i = 0; i < PD_N_OUTCOMES; i++) pd_expose_sample(page, outcomes[i], (double)metrics->outcomes[i]);
+    pd_expose_family(page, "paged:refused_requests_total", "Requests and calls that were turned away, by reason.");
+    for (int i = 0; i < PD_N_REFUSALS; i++) pd_expose_sample(page, refusals[i], (double)metrics->refusals[i]);
     expose_count(page, "paged:steps_total", "Steps run.", engine->steps);
     expose_count(page, "paged:computed_tokens_total", "Tokens that went through the model, recomputed ones included.",
                  engine->computed_tokens);
@@ -181,7 +184,7 @@ void pd_metrics_write(const pd_metrics *metrics, const pd_engine_stats *engine, 
     write_device(&page, &engine->device);
     write_sessions(&page, &engine->sessions);
     write_histograms(&page, metrics);
-    /* The Gateway API's endpoint picker counts a page without this as a faulty scrape. */
+    /* The Gateway API's model-server protocol asks for it. */
     pd_expose_family(&page, "vllm:lora_requests_info", "LoRA adapters, in the labels: there are none.");
     pd_expose_sample(&page, "max_lora=\"0\",running_lora_adapters=\"\",waiting_lora_adapters=\"\"", 1);
     pd_expose_family(&page, "paged:build_info", "The server's version, in a label.");

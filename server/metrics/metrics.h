@@ -7,6 +7,7 @@
 #include "server/metrics/exposition.h"
 
 typedef enum { PD_OUTCOME_STOP, PD_OUTCOME_LENGTH, PD_OUTCOME_ABORT, PD_OUTCOME_ERROR, PD_N_OUTCOMES } pd_outcome;
+typedef enum { PD_REFUSAL_INVALID, PD_REFUSAL_KEY, PD_REFUSAL_OVERLOAD, PD_N_REFUSALS } pd_refusal;
 
 /* The strings are borrowed. */
 typedef struct {
@@ -20,7 +21,7 @@ typedef struct pd_metrics {
     pd_metrics_config config;
     pd_buf labels;
     uint64_t prompt_tokens, generation_tokens;
-    uint64_t outcomes[PD_N_OUTCOMES];
+    uint64_t outcomes[PD_N_OUTCOMES], refusals[PD_N_REFUSALS];
     pd_histogram first_token, inter_token, per_token, end_to_end, queue, prefill, decode, inference;
     pd_histogram prompt_length, reply_length;
 } pd_metrics;

@@ -51,6 +51,7 @@ const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignif
 const NONE = "\u2013";
 const count = (n) => (Number.isFinite(n) ? (n < 1e5 ? whole : compact).format(n) : NONE);
 const percent = (share) => (Number.isFinite(share) ? `${whole.format(100 * share)}%` : NONE);
+const bytes = (n) => (n < 2 ** 30 ? `${whole.format(n / 2 ** 20)} MiB` : `${(n / 2 ** 30).toFixed(1)} GiB`);
 
 function duration(seconds) {
   if (!Number.isFinite(seconds)) return NONE;
@@ -97,6 +98,7 @@ function drawLoad(metrics) {
   show("running", count(last.running));
   show("waiting", count(last.waiting));
   show("finished", count(metrics.value("vllm:e2e_request_latency_seconds_count")));
+  show("refused", count(metrics.value("paged:refused_requests_total", ',reason="overload"')));
   // These pairs differ by orders of magnitude, so each line has its own scale.
   drawLine("throughput", "first", "output");
   drawLine("throughput", "second", "prompt");
@@ -127,6 +129,10 @@ function drawPool(metrics) {
   const hits = metrics.value("vllm:prefix_cache_hits_total");
   show("prefix-hits", percent(hits / metrics.value("vllm:prefix_cache_queries_total")));
   show("preemptions", count(metrics.value("vllm:num_preemptions_total")));
+  for (const tier of ["host", "disk"]) {
+    element(`${tier}-tier`).parentElement.hidden = !metrics.value("paged:kv_tier_enabled", `,tier="${tier}"`);
+    show(`${tier}-tier`, bytes(metrics.value("paged:kv_tier_used_bytes", `,tier="${tier}"`)));
+  }
 }
 
 function drawPlans(metrics) {

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import grpc
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -75,6 +76,27 @@ def test_counters_agree_with_the_replies(daemon):
     assert reasons == {"stop": 1, "length": 4, "abort": 0, "error": 0}
     buckets = {sample.labels.get("le"): sample.value for sample in found["vllm:request_generation_tokens"].samples}
     assert [buckets[bound] for bound in ("2.0", "5.0", "2000.0", "+Inf")] == [0, 5, 5, 5]
+
+
+def test_refusals_are_counted_by_reason(serve, tiny_model, pb):
+    flags = ("--load-format", "dummy", "--api-key", "k", "--max-num-seqs", 1, "--max-queued-requests", 0)
+    daemon, key = serve(tiny_model, *flags), {"authorization": "Bearer k"}
+
+    def call(headers, **fields):
+        return daemon.inference.Generate(pb.GenerateRequest(prompt="a", **fields), metadata=list(headers.items()))
+
+    def refuse(headers, **fields):
+        with pytest.raises(grpc.RpcError):
+            list(call(headers, **fields))
+        return daemon.post(COMPLETIONS, {"prompt": "a"} | fields, headers).status
+
+    assert [refuse({}), refuse(key, temperature=-1), refuse(key, top_p=2)] == [401, 400, 400]
+    assert daemon.post(COMPLETIONS, {"prompt": "a", "max_tokens": 1}, key).status == 200
+    endless = call(key, n=128, max_tokens=4000, ignore_eos=True)
+    next(endless)
+    assert refuse(key) == 429
+    counts = {sample.labels["reason"]: sample.value for sample in families(daemon)["paged:refused_requests"].samples}
+    assert counts == {"key": 2, "invalid": 4, "overload": 2}
 
 
 @pytest.mark.skipif(not shutil.which("promtool"), reason="promtool is not on PATH; ./dev pytest fetches it")
