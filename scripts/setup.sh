@@ -12,7 +12,9 @@ build_packages=(
     libsodium-dev libssl-dev libutf8proc-dev libuv1-dev libxxhash-dev
 )
 test_packages=(curl:curl openssl:openssl pkgconf:pkg-config groff-base:groff)
-full_test_packages=(buildah:buildah chromium:chromium chromium-driver:chromedriver debootstrap:debootstrap git:git)
+full_test_packages=(
+    buildah:buildah chromium:chromium chromium-driver:chromedriver debootstrap:debootstrap fish:fish git:git zsh:zsh
+)
 # shellcheck disable=SC2034 # ./dev uses it
 fuzz_packages=(clang-14:clang-14 libclang-rt-14-dev)
 # Another version of clang-format would lay the code out differently.

@@ -14,9 +14,9 @@ from support.terminal import Terminal
 def test_version_and_help(paged):
     assert re.fullmatch(r"paged \d+\.\d+\.\d+\n", paged("--version").stdout)
     commands = re.findall(r"^  (\w+) ", paged("--help").stdout, re.MULTILINE)
-    assert set(commands) == {"serve", "chat", "generate", "bench", "pull", "status"}
+    assert set(commands) == {"serve", "chat", "generate", "bench", "pull", "status", "completion", "manual"}
     for command in commands:
-        assert f"Usage: paged {command} " in paged("help", command).stdout
+        assert re.search(rf"Usage: paged {command}\s", paged("help", command).stdout)
 
 
 @pytest.mark.parametrize("command", ["chat", "generate", "pull", "status"])

@@ -241,3 +241,16 @@ def test_a_unix_socket_replaces_only_a_dead_one_and_is_removed(start, paged, tin
     assert not path.exists()
     path.write_text("precious")
     assert "in use" in paged(*arguments).stderr and path.read_text() == "precious"
+
+
+def test_a_shutdown_delay_fails_readiness_but_goes_on_serving(serve, tiny_model):
+    daemon = serve(tiny_model, "--load-format", "dummy", "--shutdown-delay", 600)
+    health = watch_health(daemon)
+    assert next(health) == SERVING
+    daemon.process.send_signal(signal.SIGTERM)
+    assert next(health) == NOT_SERVING
+    assert probes(daemon) == (503, 200)
+    reply = daemon.post("/v1/completions", {"prompt": "a", "max_tokens": 2})
+    assert (reply.status, reply.headers["connection"]) == (200, "close")
+    assert len(daemon.generate(prompt="a", max_tokens=2, ignore_eos=True).token_ids) == 2
+    daemon.stop()  # a second signal ends the wait
