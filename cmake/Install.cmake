@@ -63,4 +63,4 @@ pd_install_output(_paged ${CMAKE_INSTALL_DATADIR}/zsh/vendor-completions complet
 pd_install_output(paged.fish ${CMAKE_INSTALL_DATADIR}/fish/vendor_completions.d completion fish)
 install(FILES deploy/systemd/paged.service DESTINATION lib/systemd/system COMPONENT extras)
 install(FILES README.md TYPE DOC COMPONENT extras)
-install(DIRECTORY docs deploy TYPE DOC COMPONENT extras)
+install(DIRECTORY docs deploy examples TYPE DOC COMPONENT extras)
