@@ -48,6 +48,16 @@ typedef struct {
 } pd_sample_result;
 
 typedef struct {
+    int32_t token;
+    uint16_t entry;
+} pd_seen_token;
+
+/* Replaces a slot's history with one that is zero but for a range of the operation's seen tokens. */
+typedef struct {
+    uint32_t slot, first_seen, n_seen;
+} pd_new_history;
+
+typedef struct {
     pd_sample_result *results;
     const float *logits; /* [row][vocab_size] */
     const pd_sample_row *rows;
@@ -57,6 +67,10 @@ typedef struct {
     uint32_t n_rows, vocab_size;
     const uint32_t *masks; /* [mask][pd_mask_words(vocab_size)] */
     bool has_guesses;      /* in any row */
+    /* These take effect before any row is sampled. */
+    const pd_new_history *new_histories;
+    uint32_t n_new_histories;
+    const pd_seen_token *seen;
 } pd_sample_op;
 
 PD_SHARED_INLINE uint32_t pd_mask_words(uint32_t vocab_size) { return (vocab_size + 31) / 32; }

@@ -42,6 +42,8 @@ static pd_status make_cache(pd_core *core, const pd_engine_config *config, uint3
 pd_status pd_core_init(pd_core *core, pd_stepper *stepper, const pd_engine_config *config, pd_kv_store *store,
                        uint32_t staging_pages, pd_error *err) {
     *core = (pd_core){.stepper = stepper, .store = store, .records.capacity = MIN_RING_RECORDS};
+    pd_draft_costs draft_costs = {0};
+    if (config->speculation.n_tokens) PD_TRY(stepper->ops->price_drafts(stepper, &draft_costs, err));
     PD_TRY(make_cache(core, config, staging_pages, err));
     while (core->records.capacity < RING_STEPS * pd_max_records_per_step(&stepper->limits)) core->records.capacity *= 2;
     core->records.records = calloc(core->records.capacity, sizeof(pd_record));
@@ -52,7 +54,7 @@ pd_status pd_core_init(pd_core *core, pd_stepper *stepper, const pd_engine_confi
         .cache = core->cache,
         .records = &core->records,
         .speculation = config->speculation,
-        .doubling_rows = stepper->doubling_rows,
+        .draft_costs = draft_costs,
     });
     return core->records.records && core->scheduler ? PD_OK : pd_fail_no_memory(err);
 }

@@ -13,6 +13,7 @@ pd_scheduler *pd_scheduler_new(const pd_scheduler_config *config) {
         .decode_step_tokens = config->decode_step_tokens,
         .cache = config->cache,
         .records = config->records,
+        .counters.max_draft_tokens = config->speculation.n_tokens,
         .free_slots = calloc(max_seqs, sizeof(uint32_t)),
         .step_seqs = calloc(max_seqs, sizeof(pd_step_seq)),
         .copies = calloc(max_seqs * config->cache.shape.n_groups, sizeof(pd_page_copy)),
@@ -24,7 +25,7 @@ pd_scheduler *pd_scheduler_new(const pd_scheduler_config *config) {
         allocated = s->flights[i].shares;
     }
     if (allocated && config->speculation.n_tokens) {
-        s->speculator = pd_speculator_new(&config->speculation, config->limits.max_seqs, config->doubling_rows);
+        s->speculator = pd_speculator_new(&config->speculation, config->limits.max_seqs, config->draft_costs);
         allocated = s->speculator;
     }
     if (!allocated) {

@@ -18,7 +18,7 @@ typedef struct {
     pd_kv_cache cache;       /* its pool and tiers are borrowed */
     pd_record_ring *records; /* borrowed */
     pd_speculation_config speculation;
-    uint32_t doubling_rows; /* the stepper's */
+    pd_draft_costs draft_costs;
 } pd_scheduler_config;
 
 /* NULL without memory. */

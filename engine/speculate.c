@@ -11,13 +11,15 @@
 
 /* The weight of the latest token in a sequence's record. */
 #define LEARNING_RATE 0.125F
-/* The tokens that a step must expect to gain for each of its sequences, to make up for the overlap and the graph. */
-#define MIN_GAIN 0.15F
+/* Bounds on a draft's overhead. The least keeps a lucky guess from starting drafts. The most is for a step of several
+ * sequences, which already has the kernels for several rows and loses only the overlap and the graph. */
+#define MIN_OVERHEAD 0.12F
+#define MAX_BATCH_OVERHEAD 0.2F
 
 struct pd_speculator {
     pd_speculation_config config;
     pd_ngram_drafter ngram;
-    uint32_t doubling_rows;
+    pd_draft_costs costs;
 
     /* A round of questions to the drafter. */
     pd_draft *drafts;
@@ -26,14 +28,14 @@ struct pd_speculator {
     uint32_t n_drafts;
 };
 
-pd_speculator *pd_speculator_new(const pd_speculation_config *config, uint32_t max_seqs, uint32_t doubling_rows) {
+pd_speculator *pd_speculator_new(const pd_speculation_config *config, uint32_t max_seqs, pd_draft_costs costs) {
     PD_ASSERT(config->n_tokens <= PD_MAX_DRAFT_TOKENS);
     pd_speculator *speculator = malloc(sizeof *speculator);
     if (!speculator) return NULL;
     *speculator = (pd_speculator){
         .config = *config,
         .ngram = pd_ngram_drafter_of(config->min_match, config->max_match),
-        .doubling_rows = doubling_rows,
+        .costs = {PD_MAX(costs.overhead, MIN_OVERHEAD), costs.doubling_rows},
         .drafts = calloc(max_seqs, sizeof(pd_draft)),
         .askers = calloc(max_seqs, sizeof(uint32_t)),
         .guesses = calloc((size_t)max_seqs * config->n_tokens, sizeof(int32_t)),
@@ -76,25 +78,31 @@ static bool is_small(const pd_speculator *speculator, const pd_flight *flight) {
     return flight->n_shares <= speculator->config.max_seqs;
 }
 
-/* How many guesses in a row are likely enough to give more tokens for their time than the step's own rows do. */
-static uint32_t worthwhile_guesses(const pd_speculator *speculator, const pd_flight *flight, const pd_seq *seq) {
-    float break_even = (float)flight->n_shares / (float)(flight->n_shares + speculator->doubling_rows);
-    float chance = 1;
-    uint32_t count = 0;
-    for (; count < speculator->config.n_tokens; count++) {
+/* The chance at which a guess gives as many tokens for its time as the step's own rows do. */
+static float break_even(const pd_speculator *speculator, const pd_flight *flight) {
+    return (float)flight->n_shares / (float)(flight->n_shares + speculator->costs.doubling_rows);
+}
+
+typedef struct {
+    uint32_t n_guesses; /* that are likelier than that */
+    float gain;         /* the tokens that they promise beyond the price of their rows */
+} prospect;
+
+static prospect weigh(const pd_speculator *speculator, const pd_flight *flight, const pd_seq *seq, uint32_t most) {
+    const float price = break_even(speculator, flight);
+    prospect sum = {0};
+    for (float chance = 1; sum.n_guesses < PD_MIN(most, speculator->config.n_tokens); sum.n_guesses++) {
         chance *= seq->guessed.accuracy;
-        if (chance <= break_even) break;
+        if (chance <= price) break;
+        sum.gain += chance - price;
     }
-    return count;
+    return sum;
 }
 
-static float expected_gain(const pd_seq *seq, uint32_t n_guesses) {
-    float gain = 0;
-    for (uint32_t i = 0; i < n_guesses; i++) gain = seq->guessed.accuracy * (1 + gain);
-    return gain;
+static bool pays(const pd_speculator *speculator, const pd_flight *flight, float gain) {
+    float overhead = speculator->costs.overhead;
+    return gain >= (float)flight->n_shares * (flight->n_shares > 1 ? PD_MIN(overhead, MAX_BATCH_OVERHEAD) : overhead);
 }
-
-static bool pays(const pd_flight *flight, float gain) { return gain >= MIN_GAIN * (float)flight->n_shares; }
 
 bool pd_speculation_awaits(const pd_scheduler *s, const pd_flight *flight) {
     if (!is_small(s->speculator, flight)) return false;
@@ -103,9 +111,9 @@ bool pd_speculation_awaits(const pd_scheduler *s, const pd_flight *flight) {
         const pd_seq *seq = share->seq;
         if (share->n_drafts) return true;
         if (share->samples && pd_seq_is_runnable(seq))
-            gain += seq->guessed.coverage * expected_gain(seq, worthwhile_guesses(s->speculator, flight, seq));
+            gain += seq->guessed.coverage * weigh(s->speculator, flight, seq, PD_MAX_DRAFT_TOKENS).gain;
     }
-    return pays(flight, gain);
+    return pays(s->speculator, flight, gain);
 }
 
 /* ---------------------------------------------------------------- drafting */
@@ -153,9 +161,9 @@ void pd_speculation_add_drafts(pd_scheduler *s, pd_flight *flight) {
     uint32_t n_spare = is_small(speculator, flight) ? spare_rows(s, flight) : 0;
     if (!n_spare) return;
     for (uint32_t i = 0; i < flight->n_shares; i++) {
-        uint32_t permitted = permitted_guesses(&flight->shares[i]);
-        uint32_t worthwhile = worthwhile_guesses(speculator, flight, flight->shares[i].seq);
-        if (permitted && worthwhile) ask(speculator, flight, i, PD_MIN(permitted, worthwhile));
+        const pd_share *share = &flight->shares[i];
+        uint32_t n_guesses = weigh(speculator, flight, share->seq, permitted_guesses(share)).n_guesses;
+        if (n_guesses) ask(speculator, flight, i, n_guesses);
     }
     uint32_t n_drafts = take_answers(speculator);
     float gain = 0;
@@ -163,9 +171,9 @@ void pd_speculation_add_drafts(pd_scheduler *s, pd_flight *flight) {
         pd_draft *draft = &speculator->drafts[i];
         const pd_seq *seq = flight->shares[speculator->askers[i]].seq;
         draft->n_guesses = usable_guesses(seq, draft);
-        gain += expected_gain(seq, draft->n_guesses);
+        gain += weigh(speculator, flight, seq, draft->n_guesses).gain;
     }
-    if (!pays(flight, gain)) return;
+    if (!pays(speculator, flight, gain)) return;
     for (uint32_t i = 0; i < n_drafts; i++) {
         const pd_draft *draft = &speculator->drafts[i];
         n_spare -= attach(s, flight, speculator->askers[i], draft->guesses, PD_MIN(draft->n_guesses, n_spare));
@@ -186,6 +194,7 @@ static void review_draft(pd_scheduler *s, const pd_share *share, uint32_t n_acce
     s->counters.drafts++;
     s->counters.draft_tokens += share->n_drafts;
     s->counters.accepted_tokens += n_accepted;
+    for (uint32_t i = 0; i < n_accepted; i++) s->counters.accepted_at[i]++;
 }
 
 void pd_speculation_review(pd_scheduler *s, const pd_flight *flight, const pd_seq_result *results) {

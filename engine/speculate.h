@@ -4,8 +4,8 @@
 
 #include "engine/scheduler_state.h"
 
-/* `doubling_rows` is the stepper's. NULL without memory. */
-pd_speculator *pd_speculator_new(const pd_speculation_config *config, uint32_t max_seqs, uint32_t doubling_rows);
+/* NULL without memory. */
+pd_speculator *pd_speculator_new(const pd_speculation_config *config, uint32_t max_seqs, pd_draft_costs costs);
 void pd_speculator_free(pd_speculator *speculator);
 
 /* The rest is for a scheduler that has a speculator. */

@@ -20,7 +20,10 @@ typedef struct pd_engine_stats {
     uint64_t computed_tokens;   /* all that went through the model, recomputed ones too */
     uint64_t prefix_queries;    /* prompt tokens that were looked up */
     uint64_t prefix_hits;       /* those found, in any tier */
+
     uint64_t drafts, draft_tokens, accepted_tokens; /* of speculation */
+    uint64_t accepted_at[PD_MAX_DRAFT_TOKENS];      /* by place in the draft */
+    uint32_t max_draft_tokens;                      /* 0 without speculation */
 
     pd_session_stats sessions;
     pd_tier_stats host, disk;

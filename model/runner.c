@@ -6,26 +6,22 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/math.h"
+#include "model/histories.h"
+#include "model/rehearsal.h"
 #include "model/staging.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 enum {
     N_FLIGHTS = PD_MAX_STEPS_IN_FLIGHT + 1, /* one more, so that results outlast the next submission */
-    N_PINNED_HISTORIES = 8,                 /* in a step; any more are written at once, which may stall a GPU */
     MID_SIZE_PROMPT = 512,
-    GPU_DOUBLING_ROWS = 64,
-    CPU_DOUBLING_ROWS = 8,
 };
 
 /* One step, from forward() until the collect() after its own. */
 typedef struct {
     pd_staging staging;
-    pd_buf copies;       /* of pd_page_copy */
-    uint16_t *histories; /* [max_histories + 1][vocabulary], the last for those that do not fit */
-    uint32_t *history_slots, n_histories;
-    uint32_t *masks; /* one of host_masks */
+    uint64_t number;
+    pd_buf copies; /* of pd_page_copy */
     pd_event *begun, *done;
     bool consecutive; /* submitted before the step before it was collected */
 } flight;
@@ -42,9 +38,8 @@ struct pd_runner {
     pd_network *network;
     pd_device *device;
     bool deferred;
-    char *origin;        /* of the device's block */
-    uint16_t *histories; /* on the device */
-    uint32_t max_histories;
+    char *origin; /* of the device's block */
+    pd_histories histories;
     uint32_t *masks, *host_masks[PD_MAX_STEPS_IN_FLIGHT];
     pd_graph **graphs; /* by bucket */
     flight flights[N_FLIGHTS];
@@ -55,30 +50,8 @@ struct pd_runner {
 
 /* ---------------------------------------------------------------- steps */
 
-static size_t history_bytes(const pd_runner *runner) { return runner->stepper.limits.vocab_size * sizeof(uint16_t); }
-
 static size_t mask_bytes(const pd_runner *runner, uint32_t n_masks) {
     return (size_t)n_masks * pd_mask_words(runner->stepper.limits.vocab_size) * sizeof(uint32_t);
-}
-
-static uint16_t *history_at(const pd_runner *runner, uint16_t *histories, uint32_t index) {
-    return histories + (size_t)index * runner->stepper.limits.vocab_size;
-}
-
-static void stage_history(const pd_runner *runner, flight *step, const pd_step_seq *seq) {
-    uint16_t *history = memset(history_at(runner, step->histories, step->n_histories), 0, history_bytes(runner));
-    for (uint32_t i = 0; i < seq->n_history; i++) {
-        uint16_t *entry = &history[seq->history[i]];
-        if (i < seq->n_history_prompt)
-            *entry |= PD_HISTORY_IN_PROMPT;
-        else
-            *entry = pd_history_count(*entry);
-    }
-    if (step->n_histories < runner->max_histories)
-        step->history_slots[step->n_histories++] = seq->slot;
-    else
-        runner->device->ops->write(runner->device, history_at(runner, runner->histories, seq->slot), history,
-                                   history_bytes(runner));
 }
 
 static pd_block host_block(const flight *step) {
@@ -98,9 +71,6 @@ static void run_forward(const pd_runner *runner, const flight *step) {
         device->ops->copy(device, PD_STREAM_COMPUTE, &copy);
     }
     if (step->staging.batch.n_seqs == 0) return;
-    for (uint32_t i = 0; i < step->n_histories; i++)
-        device->ops->upload(device, history_at(runner, runner->histories, step->history_slots[i]),
-                            history_at(runner, step->histories, i), history_bytes(runner));
     pd_block block = device_block(runner, step);
     device->ops->upload(device, runner->origin, step->staging.origin, block.upload_bytes);
     pd_attn_prepare(runner->network->attention, &step->staging.batch);
@@ -119,13 +89,14 @@ static void run_sample(const pd_runner *runner, const flight *step) {
                        .rows = block.sample_rows,
                        .biases = block.biases,
                        .last_tokens = runner->network->last_tokens,
-                       .histories = runner->histories,
                        .n_rows = step->staging.shape.n_results,
                        .vocab_size = runner->stepper.limits.vocab_size,
                        .masks = runner->masks,
                        .has_guesses = step->staging.has_drafts};
+    pd_histories_upload(&runner->histories, step->number, &op);
     if (step->staging.n_masks)
-        device->ops->upload(device, runner->masks, step->masks, mask_bytes(runner, step->staging.n_masks));
+        device->ops->upload(device, runner->masks, runner->host_masks[step->number % PD_MAX_STEPS_IN_FLIGHT],
+                            mask_bytes(runner, step->staging.n_masks));
     if (op.n_rows) device->ops->sample(device, &op);
     if (block.download_bytes)
         device->ops->download(device, host_block(step).results, block.results, block.download_bytes);
@@ -141,17 +112,15 @@ static pd_status forward(pd_stepper *stepper, const pd_step *step, pd_error *err
     if (next->copies.failed) return pd_fail_no_memory(err);
     pd_staging_fill(&next->staging, step, !runner->deferred);
     next->consecutive = runner->n_submitted > runner->n_collected;
-    next->masks = runner->host_masks[runner->n_submitted % PD_MAX_STEPS_IN_FLIGHT];
-    next->n_histories = 0;
-    for (uint32_t i = 0; i < step->n_seqs; i++)
-        if (step->seqs[i].history) stage_history(runner, next, &step->seqs[i]);
+    next->number = runner->n_submitted;
+    pd_histories_stage(&runner->histories, next->number, step);
     if (!runner->deferred) run_forward(runner, next);
     return PD_OK;
 }
 
 static uint32_t *masks(pd_stepper *stepper) {
     const pd_runner *runner = (pd_runner *)stepper;
-    return runner->flights[runner->n_submitted % N_FLIGHTS].masks;
+    return runner->host_masks[runner->n_submitted % PD_MAX_STEPS_IN_FLIGHT];
 }
 
 /* The step's other sampling rules went up with its tokens. */
@@ -230,6 +199,18 @@ static pd_stepper_stats stats(const pd_stepper *stepper) {
     return (pd_stepper_stats){pd_attn_get_stats(runner->network->attention), runner->busy_ns, runner->idle_ns};
 }
 
+/* A step of few rows is bound by reading the weights, and among experts each row reads its own. */
+static pd_status price_drafts(pd_stepper *stepper, pd_draft_costs *costs, pd_error *err) {
+    enum { ROWS_WITH_EXPERTS = 3, ROWS_ON_A_CPU = 8, ROWS_ON_A_GPU = 64 };
+    const pd_runner *runner = (pd_runner *)stepper;
+    *costs = (pd_draft_costs){.doubling_rows = runner->deferred ? ROWS_ON_A_CPU : ROWS_ON_A_GPU};
+    if (runner->network->config.experts.n_experts) costs->doubling_rows = ROWS_WITH_EXPERTS;
+    if (runner->deferred) return PD_OK;
+    PD_TRY(pd_measure_draft_overhead(stepper, &costs->overhead, err));
+    pd_log_debug("a draft adds %.0f%% to a step", 100 * costs->overhead);
+    return PD_OK;
+}
+
 static const pd_stepper_ops ops = {.forward = forward,
                                    .sample = sample,
                                    .masks = masks,
@@ -238,39 +219,14 @@ static const pd_stepper_ops ops = {.forward = forward,
                                    .alloc_host = alloc_host,
                                    .transfer = transfer,
                                    .count_transferred = count_transferred,
-                                   .stats = stats};
+                                   .stats = stats,
+                                   .price_drafts = price_drafts};
 
 /* ---------------------------------------------------------------- start-up */
 
-/* Runs `n_rows` tokens on the dummy page, as sequences of at most `seq_tokens`. */
-static pd_status run_dummy_step(pd_runner *runner, uint32_t n_rows, uint32_t seq_tokens, pd_error *err) {
-    pd_stepper *stepper = &runner->stepper;
-    int32_t *zeros = calloc(seq_tokens, sizeof *zeros);
-    pd_step_seq *seqs = calloc(stepper->limits.max_seqs, sizeof *seqs);
-    pd_step step = {.seqs = seqs};
-    pd_status status = zeros && seqs ? PD_OK : pd_fail_no_memory(err);
-    for (uint32_t left = n_rows; status == PD_OK && left && step.n_seqs < stepper->limits.max_seqs; step.n_seqs++) {
-        pd_step_seq *seq = &seqs[step.n_seqs];
-        *seq = (pd_step_seq){.slot = step.n_seqs,
-                             .n_tokens = PD_MIN(left, seq_tokens),
-                             .tokens = zeros,
-                             .samples = true,
-                             .sampling = {.repetition_penalty = 1, .temperature = 1, .top_p = 0.9F, .n_top = -1}};
-        for (uint32_t group = 0; group < PD_MAX_KV_GROUPS; group++) seq->pages[group] = zeros;
-        left -= seq->n_tokens;
-    }
-    const pd_seq_result *results;
-    if (status == PD_OK) status = forward(stepper, &step, err);
-    if (status == PD_OK) status = sample(stepper, &step, err);
-    if (status == PD_OK) status = collect(stepper, &results, err);
-    free(seqs);
-    free(zeros);
-    return status;
-}
-
 /* The eager run lets the libraries load and choose their kernels, which they cannot do while recording. */
 static pd_status record_graph(pd_runner *runner, uint32_t bucket, pd_error *err) {
-    PD_TRY(run_dummy_step(runner, bucket, 1, err));
+    PD_TRY(pd_rehearse(&runner->stepper, (pd_rehearsal){bucket, 1, 0}, err));
     pd_block block = device_block(runner, &runner->flights[(runner->n_collected - 1) % N_FLIGHTS]);
     PD_ASSERT(block.rows.n_rows == bucket);
     runner->device->ops->begin_graph(runner->device);
@@ -284,8 +240,8 @@ pd_status pd_runner_start(pd_runner *runner, bool eager, pd_error *err) {
     const pd_step_limits *limits = &runner->stepper.limits;
     uint64_t start_ns = pd_now_ns();
     uint32_t longest = PD_MIN(limits->max_tokens, limits->max_seq_tokens);
-    PD_TRY(run_dummy_step(runner, limits->max_tokens, longest, err));
-    PD_TRY(run_dummy_step(runner, PD_MIN(limits->max_tokens, MID_SIZE_PROMPT), longest, err));
+    PD_TRY(pd_rehearse(&runner->stepper, (pd_rehearsal){limits->max_tokens, longest, 0}, err));
+    PD_TRY(pd_rehearse(&runner->stepper, (pd_rehearsal){PD_MIN(limits->max_tokens, MID_SIZE_PROMPT), longest, 0}, err));
     pd_log_debug("prompt steps warmed up in %.3f s", pd_seconds_since(start_ns));
     for (uint32_t n_seqs = 1; !eager && n_seqs <= limits->max_seqs; n_seqs = pd_attn_decode_bucket(n_seqs) + 1)
         PD_TRY(record_graph(runner, pd_attn_decode_bucket(n_seqs), err));
@@ -295,11 +251,6 @@ pd_status pd_runner_start(pd_runner *runner, bool eager, pd_error *err) {
 static pd_status init_flight(pd_runner *runner, flight *step, pd_error *err) {
     pd_device *device = runner->device;
     PD_TRY(pd_staging_init(&step->staging, device, &runner->stepper.limits, &runner->network->kv.layout, err));
-    step->history_slots = calloc(runner->max_histories, sizeof *step->history_slots);
-    if (!step->history_slots) return pd_fail_no_memory(err);
-    void *histories = NULL;
-    PD_TRY(device->ops->alloc_host(device, (runner->max_histories + 1) * history_bytes(runner), &histories, err));
-    step->histories = histories;
     PD_TRY(device->ops->new_event(device, &step->begun, err));
     return device->ops->new_event(device, &step->done, err);
 }
@@ -321,9 +272,7 @@ static pd_status allocate(pd_runner *runner, pd_error *err) {
     PD_TRY(pd_network_allocate(runner->network, pd_max_step_rows(limits), PD_MAX(limits->max_logit_rows, max_bucket),
                                limits->max_seqs, err));
     PD_TRY(pd_block_allocate(device, false, limits, runner->network->kv.layout.n_groups, &runner->origin, err));
-    void *histories = NULL;
-    PD_TRY(device->ops->alloc(device, limits->max_seqs * history_bytes(runner), &histories, err));
-    runner->histories = histories;
+    PD_TRY(pd_histories_init(&runner->histories, device, limits, runner->deferred, err));
     PD_TRY(allocate_masks(runner, err));
     for (size_t i = 0; i < N_FLIGHTS; i++) PD_TRY(init_flight(runner, &runner->flights[i], err));
     for (size_t i = 0; i < PD_COUNT(runner->transfers); i++)
@@ -334,14 +283,11 @@ static pd_status allocate(pd_runner *runner, pd_error *err) {
 pd_status pd_runner_new(pd_network *network, const pd_step_limits *limits, pd_runner **out, pd_error *err) {
     pd_runner *runner = malloc(sizeof *runner);
     if (!runner) return pd_fail_no_memory(err);
-    bool deferred = !network->device->ops->begin_graph;
     *runner = (pd_runner){
-        .stepper = {.ops = &ops, .limits = *limits, .doubling_rows = deferred ? CPU_DOUBLING_ROWS : GPU_DOUBLING_ROWS},
+        .stepper = {.ops = &ops, .limits = *limits},
         .network = network,
         .device = network->device,
-        .deferred = deferred,
-        /* A deferred step may not write at once: the step before it may yet count a token in the same slot. */
-        .max_histories = deferred ? limits->max_seqs : N_PINNED_HISTORIES,
+        .deferred = !network->device->ops->begin_graph,
         .transfers = {[PD_TO_HOST] = {.stream = PD_STREAM_SAVE}, [PD_FROM_HOST] = {.stream = PD_STREAM_RESTORE}},
     };
     pd_status status = allocate(runner, err);
@@ -358,7 +304,6 @@ void pd_runner_free(pd_runner *runner) {
     for (size_t i = 0; i < N_FLIGHTS; i++) {
         pd_staging_free(&runner->flights[i].staging);
         pd_buf_free(&runner->flights[i].copies);
-        free(runner->flights[i].history_slots);
     }
     free(runner->graphs);
     free(runner);

@@ -89,6 +89,12 @@ typedef struct {
     uint64_t busy_ns, idle_ns;
 } pd_stepper_stats;
 
+/* What drafts add to the time of a step, against a decode of one sequence. */
+typedef struct {
+    float overhead;         /* the share that any draft adds, with the loss of the overlap */
+    uint32_t doubling_rows; /* about how many more rows double it */
+} pd_draft_costs;
+
 typedef struct pd_stepper pd_stepper;
 
 /* Any failure is fatal. One thread makes all calls. */
@@ -117,13 +123,14 @@ typedef struct {
                                    pd_error *err);
 
     pd_stepper_stats (*stats)(const pd_stepper *stepper);
+    /* For start-up, and only if there will be drafts. It may run steps of its own. */
+    pd_status (*price_drafts)(pd_stepper *stepper, pd_draft_costs *costs, pd_error *err);
 } pd_stepper_ops;
 
 struct pd_stepper {
     const pd_stepper_ops *ops;
     pd_kv_layout layout;
     pd_step_limits limits;
-    uint32_t doubling_rows; /* about how many more rows double the time of a step that has one */
 };
 
 #endif

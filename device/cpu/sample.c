@@ -175,7 +175,15 @@ static void sample_row(void *context, uint32_t index, uint32_t thread) {
     if (row->target < 0 && !pd_row_verifies(row)) pd_record_token(op, row, result->token);
 }
 
+static void replace_history(const pd_sample_op *op, pd_new_history fresh) {
+    uint16_t *history = op->histories + (size_t)fresh.slot * op->vocab_size;
+    memset(history, 0, op->vocab_size * sizeof *history);
+    for (uint32_t i = fresh.first_seen; i < fresh.first_seen + fresh.n_seen; i++)
+        history[op->seen[i].token] = op->seen[i].entry;
+}
+
 void pd_cpu_sample(pd_device *device, const pd_sample_op *op) {
+    for (uint32_t i = 0; i < op->n_new_histories; i++) replace_history(op, op->new_histories[i]);
     sample_job job = {pd_cpu_of(device), op};
     pd_cpu_run(device, op->n_rows, (uint64_t)op->n_rows * op->vocab_size * OPERATIONS_PER_TOKEN, sample_row, &job);
     for (uint32_t row = 0; op->has_guesses && row < op->n_rows; row++) pd_record_draft(op, row);

@@ -244,6 +244,17 @@ __global__ void __launch_bounds__(THREADS) sample(const __grid_constant__ pd_sam
     if (row.target < 0 && !pd_row_verifies(&row)) pd_record_token(&op, &row, token);
 }
 
+__global__ void __launch_bounds__(THREADS) replace_histories(const __grid_constant__ pd_sample_op op) {
+    let_successor_start();
+    wait_for_predecessor();
+    const pd_new_history fresh = op.new_histories[blockIdx.x];
+    uint16_t *history = op.histories + (size_t)fresh.slot * op.vocab_size;
+    for (uint32_t token = threadIdx.x; token < op.vocab_size; token += THREADS) history[token] = 0;
+    __syncthreads();
+    for (uint32_t i = fresh.first_seen + threadIdx.x; i < fresh.first_seen + fresh.n_seen; i += THREADS)
+        history[op.seen[i].token] = op.seen[i].entry;
+}
+
 __global__ void record_drafts(const __grid_constant__ pd_sample_op op) {
     let_successor_start();
     wait_for_predecessor();
@@ -254,6 +265,7 @@ __global__ void record_drafts(const __grid_constant__ pd_sample_op op) {
 
 void pd_cuda_sample(pd_device *device, const pd_sample_op *op) {
     pd_cuda *cuda = pd_cuda_of(device);
+    launch(cuda, replace_histories, {op->n_new_histories, THREADS}, *op);
     launch(cuda, sample, {op->n_rows, THREADS}, *op, cuda->adjusted_logits);
     if (op->has_guesses) launch(cuda, record_drafts, {1, 4 * WARP}, *op);
 }

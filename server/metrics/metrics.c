@@ -65,6 +65,20 @@ static void expose_count(pd_exposition *page, const char *name, const char *help
     pd_expose_value(page, name, help, (double)count);
 }
 
+static void write_speculation(pd_exposition *page, const pd_engine_stats *engine) {
+    expose_count(page, "vllm:spec_decode_num_drafts_total", "Drafts that speculation verified.", engine->drafts);
+    expose_count(page, "vllm:spec_decode_num_draft_tokens_total", "Tokens in those drafts.", engine->draft_tokens);
+    expose_count(page, "vllm:spec_decode_num_accepted_tokens_total", "Drafted tokens that were accepted.",
+                 engine->accepted_tokens);
+    if (!engine->max_draft_tokens) return;
+    pd_expose_family(page, "vllm:spec_decode_num_accepted_tokens_per_pos_total", "The same by place in the draft.");
+    for (uint32_t i = 0; i < engine->max_draft_tokens; i++) {
+        char label[32];
+        snprintf(label, sizeof label, "position=\"%u\"", i);
+        pd_expose_sample(page, label, (double)engine->accepted_at[i]);
+    }
+}
+
 static void write_requests(pd_exposition *page, const pd_metrics *metrics, const pd_engine_stats *engine) {
     static const char *const outcomes[PD_N_OUTCOMES] = {"finished_reason=\"stop\"", "finished_reason=\"length\"",
                                                         "finished_reason=\"abort\"", "finished_reason=\"error\""};
@@ -74,10 +88,7 @@ static void write_requests(pd_exposition *page, const pd_metrics *metrics, const
     expose_count(page, "vllm:num_preemptions_total", "Times that a request lost its pages.", engine->preemptions);
     expose_count(page, "vllm:prompt_tokens_total", "Prompt tokens, cached ones included.", metrics->prompt_tokens);
     expose_count(page, "vllm:generation_tokens_total", "Generated tokens.", metrics->generation_tokens);
-    expose_count(page, "vllm:spec_decode_num_drafts_total", "Drafts that speculation verified.", engine->drafts);
-    expose_count(page, "vllm:spec_decode_num_draft_tokens_total", "Tokens in those drafts.", engine->draft_tokens);
-    expose_count(page, "vllm:spec_decode_num_accepted_tokens_total", "Drafted tokens that were accepted.",
-                 engine->accepted_tokens);
+    write_speculation(page, engine);
     pd_expose_family(page, "vllm:request_success_total", "Requests that have ended, by reason.");
     for (int i = 0; i < PD_N_OUTCOMES; i++) pd_expose_sample(page, outcomes[i], (double)metrics->outcomes[i]);
     pd_expose_family(page, "paged:refused_requests_total", "Requests and calls that were turned away, by reason.");

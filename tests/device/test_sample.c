@@ -1,213 +1,21 @@
-#include "tests/device/reference.h"
+#include "tests/device/sample_batch.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
-enum { MAX_ROWS = 64, MAX_BIASES = 1280, MAX_VOCAB = 262144, UNTOUCHED = -7 };
-/* How near to a border of min-p or top-p, or to the best score, rounding may decide. */
-#define SLACK 1e-4
-
-/* The host's side of one operation. Row i has slot n_rows - 1 - i. */
-typedef struct {
-    uint32_t n_rows, vocab;
-    float *logits;
-    uint16_t *histories;
-    uint32_t *masks;
-    pd_sample_row rows[MAX_ROWS];
-    pd_logit_bias biases[MAX_BIASES * 4];
-    uint32_t n_biases;
-    pd_sample_result results[MAX_ROWS];
-    pd_sample_op op;
-} batch;
-
-static void open_for_sampling(uint32_t vocab) {
-    rig_open();
-    rig_reserve((pd_device_limits){MAX_ROWS, 8, 8, MAX_ROWS, vocab});
-}
-
-/* Greedy rows of roughly normal logits. Rounded to `type`, they have many ties. */
-static batch *new_batch(uint32_t n_rows, uint32_t vocab, float deviation, pd_dtype type) {
-    batch *b = check_alloc(1, sizeof *b);
-    size_t count = (size_t)n_rows * vocab;
-    b->n_rows = n_rows, b->vocab = vocab;
-    b->logits = rig_random(count, 0, deviation / 2, PD_F32);
-    for (size_t i = 0; i < count; i++) b->logits[i] += deviation * 2 * (pd_rng_unit(&rig_rng) - pd_rng_unit(&rig_rng));
-    rig_round(b->logits, count, type);
-    b->histories = check_alloc(count, sizeof *b->histories);
-    b->masks = check_alloc((size_t)n_rows * pd_mask_words(vocab), sizeof *b->masks);
-    for (uint32_t i = 0; i < n_rows; i++)
-        b->rows[i] = (pd_sample_row){.repetition_penalty = 1,
-                                     .top_p = 1,
-                                     .noise_seed = pd_rng_next(&rig_rng),
-                                     .target = -1,
-                                     .n_top = -1,
-                                     .slot = n_rows - 1 - i};
-    return b;
-}
-
-static float *logits_of(const batch *b, uint32_t row) { return b->logits + (size_t)row * b->vocab; }
-static uint16_t *history_of(const batch *b, uint32_t row) {
-    return b->histories + (size_t)b->rows[row].slot * b->vocab;
-}
-
-/* A row's biases must be added one after another. */
-static void add_bias(batch *b, uint32_t row, uint32_t token, float bias) {
-    CHECK(b->n_biases < PD_COUNT(b->biases));
-    if (!b->rows[row].n_biases++) b->rows[row].first_bias = b->n_biases;
-    b->biases[b->n_biases++] = (pd_logit_bias){(int32_t)token, bias};
-}
-
-static void put_batch(batch *b) {
-    size_t count = (size_t)b->n_rows * b->vocab;
-    int32_t last_tokens[MAX_ROWS];
-    for (size_t i = 0; i < MAX_ROWS; i++) last_tokens[i] = UNTOUCHED;
-    b->op = (pd_sample_op){.results = rig_alloc(sizeof b->results),
-                           .logits = rig_put(b->logits, count * sizeof *b->logits),
-                           .rows = rig_put(b->rows, sizeof b->rows),
-                           .biases = rig_put(b->biases, sizeof b->biases),
-                           .last_tokens = rig_put(last_tokens, sizeof last_tokens),
-                           .histories = rig_put(b->histories, count * sizeof *b->histories),
-                           .n_rows = b->n_rows,
-                           .vocab_size = b->vocab,
-                           .masks = rig_put(b->masks, sizeof *b->masks * b->n_rows * pd_mask_words(b->vocab))};
-}
-
-static void run(batch *b) {
-    rig->ops->write(rig, (void *)b->op.rows, b->rows, sizeof b->rows);
-    memset(b->results, 0x7f, sizeof b->results); /* every bit set would read as the token -1 */
-    rig->ops->write(rig, b->op.results, b->results, sizeof b->results);
-    rig->ops->sample(rig, &b->op);
-    memcpy(b->results, rig_get(b->op.results, sizeof b->results), sizeof b->results);
-}
-
-/* ---------------------------------------------------------------- the reference */
-
-static int descending(const void *a, const void *b) {
-    double x = *(const double *)a, y = *(const double *)b;
-    return (x < y) - (x > y);
-}
-
-static double *sorted_copy(const double *values, uint32_t count) {
-    double *sorted = memcpy(check_alloc(count, sizeof *sorted), values, count * sizeof *sorted);
-    qsort(sorted, count, sizeof *sorted, descending);
-    return sorted;
-}
-
-/* In float, where the test's biases and penalties keep equal logits equal. */
-static double *adjusted_logits(const batch *b, uint32_t index) {
-    const pd_sample_row *row = &b->rows[index];
-    float *x = memcpy(check_alloc(b->vocab, sizeof *x), logits_of(b, index), b->vocab * sizeof *x);
-    for (uint32_t i = row->first_bias; i < row->first_bias + row->n_biases; i++)
-        x[b->biases[i].token] += b->biases[i].bias;
-    for (uint32_t token = 0; token < b->vocab && row->penalised; token++) {
-        uint16_t seen = history_of(b, index)[token], count = seen & PD_HISTORY_COUNT;
-        if (seen) x[token] = x[token] > 0 ? x[token] / row->repetition_penalty : x[token] * row->repetition_penalty;
-        x[token] -= row->frequency_penalty * (float)count + (count ? row->presence_penalty : 0);
-    }
-    return ref_widen(x, b->vocab);
-}
-
-/* The least logit that the rules keep. A positive slack keeps the doubtful ones, a negative one drops them. */
-static double lowest_kept(const pd_sample_row *row, const double *sorted, uint32_t vocab, double slack) {
-    double temperature = row->temperature, total = 0, above = 0;
-    uint32_t n = 1;
-    while (n < vocab && exp((sorted[n] - sorted[0]) / temperature) >= row->min_p * (1 - slack) &&
-           (!row->top_k || n < row->top_k || sorted[n] == sorted[n - 1]))
-        n++;
-    if (row->top_p >= 1) return sorted[n - 1];
-    for (uint32_t i = 0; i < n; i++) total += exp((sorted[i] - sorted[0]) / temperature);
-    for (uint32_t i = 0; i < n; i++) {
-        above += exp((sorted[i] - sorted[0]) / temperature);
-        if (above >= (row->top_p + slack) * total) return sorted[i];
-    }
-    return sorted[n - 1];
-}
-
-static double score_of(const pd_sample_row *row, const double *logits, uint32_t token) {
-    return logits[token] / row->temperature + pd_gumbel_noise(row->noise_seed, token);
-}
-
-static void expect_token(const batch *b, uint32_t index, const double *logits, const double *sorted) {
-    const pd_sample_row *row = &b->rows[index];
-    uint32_t got = (uint32_t)b->results[index].token, best = 0;
-    while (logits[best] != sorted[0]) best++;
-    if (got >= b->vocab || row->temperature == 0) {
-        if (got != best) rig_report("the token is %d; the largest logit is at %u", (int32_t)got, best);
-        return;
-    }
-    double surely = lowest_kept(row, sorted, b->vocab, -SLACK), maybe = lowest_kept(row, sorted, b->vocab, SLACK);
-    double best_score = score_of(row, logits, best);
-    for (uint32_t token = 0; token < b->vocab; token++)
-        if (logits[token] >= surely && score_of(row, logits, token) > best_score)
-            best = token, best_score = score_of(row, logits, token);
-    if (logits[got] < maybe || !(score_of(row, logits, got) >= best_score - SLACK * (1 + fabs(best_score) / 100)))
-        rig_report("the token is %u (logit %.7g, score %.7g), not %u (%.7g, %.7g); logits from %.7g up are kept", got,
-                   logits[got], score_of(row, logits, got), best, logits[best], best_score, maybe);
-}
-
-static void expect_logprobs(const batch *b, uint32_t index) {
-    const pd_sample_result *got = &b->results[index];
-    if (b->rows[index].n_top < 0 || (uint32_t)got->token >= b->vocab) return;
-    const double *logits = ref_widen(logits_of(b, index), b->vocab), *sorted = sorted_copy(logits, b->vocab);
-    double total = 0;
-    for (uint32_t token = 0; token < b->vocab; token++) total += exp(logits[token] - sorted[0]);
-    double log_total = sorted[0] + log(total);
-    rig_tally tally = {.name = "(logprob, top_logprobs, the logits of top_tokens)"};
-    rig_compare(&tally, 0, 0, got->logprob, logits[got->token] - log_total, 1e-4);
-    for (size_t i = 0; i < PD_MIN((uint32_t)b->rows[index].n_top, b->vocab); i++) {
-        uint32_t token = (uint32_t)got->top_tokens[i];
-        rig_compare(&tally, 1, i, got->top_logprobs[i], sorted[i] - log_total, 1e-4);
-        rig_compare(&tally, 2, i, token < b->vocab ? logits[token] : NAN, sorted[i], 0);
-        for (size_t j = 0; j < i; j++)
-            if (got->top_tokens[j] == got->top_tokens[i]) rig_report("top_tokens holds %u twice", token);
-    }
-    rig_conclude(&tally);
-}
-
-/* Also brings the host's history up to date. */
-static void expect_records(const batch *b, uint32_t index) {
-    const pd_sample_row *row = &b->rows[index];
-    int32_t token = b->results[index].token, want = row->target >= 0 ? UNTOUCHED : PD_MAX(token, 0);
-    int32_t got = *(const int32_t *)rig_get(b->op.last_tokens + row->slot, sizeof got);
-    if (got != want) rig_report("last_tokens holds %d, not %d", got, want);
-    uint16_t *history = history_of(b, index);
-    if (row->penalised && row->target < 0 && (uint32_t)token < b->vocab)
-        history[token] += (history[token] & PD_HISTORY_COUNT) < PD_HISTORY_COUNT;
-    size_t bytes = b->vocab * sizeof *history;
-    if (memcmp(rig_get(b->op.histories + (size_t)row->slot * b->vocab, bytes), history, bytes) != 0)
-        rig_report("the history is wrong after token %d", token);
-}
-
-static void name_row(const batch *b, uint32_t index) {
-    const pd_sample_row *r = &b->rows[index];
-    rig_case(
-        "vocab=%u row %u of %u: biases=%u penalised=%d temperature=%g min_p=%g top_k=%u top_p=%g target=%d n_top=%d",
-        b->vocab, index, b->n_rows, r->n_biases, r->penalised, r->temperature, r->min_p, r->top_k, r->top_p, r->target,
-        r->n_top);
-}
-
-/* `failing_rows` has a bit for each row that must give -1. */
-static void run_and_check(batch *b, uint64_t failing_rows) {
-    run(b);
-    for (uint32_t i = 0; i < b->n_rows; i++) {
-        name_row(b, i);
-        bool fails = failing_rows >> i & 1;
-        if (fails || b->rows[i].target >= 0) {
-            int32_t want = fails ? -1 : b->rows[i].target;
-            if (b->results[i].token != want) rig_report("the token is %d, not %d", b->results[i].token, want);
-        } else {
-            const double *logits = adjusted_logits(b, i);
-            expect_token(b, i, logits, sorted_copy(logits, b->vocab));
-        }
-        if (!fails) expect_logprobs(b, i);
-        expect_records(b, i);
-    }
-}
-
-/* ---------------------------------------------------------------- tests */
+enum { MAX_VOCAB = 262144 };
 
 #define PICK(...) ((const float[]){__VA_ARGS__})[pd_rng_below(&rig_rng, PD_COUNT(((const float[]){__VA_ARGS__})))]
+
+/* It allows token 0, which no bias bans, and may allow ids beyond the vocabulary. */
+static void draw_mask(batch *b, uint32_t index) {
+    uint32_t *mask = mask_of(b, index), kind = pd_rng_below(&rig_rng, 3);
+    for (uint32_t i = 0; i < pd_mask_words(b->vocab); i++)
+        mask[i] = kind == 0                                          ? (uint32_t)pd_rng_next(&rig_rng)
+                  : (pd_rng_below(&rig_rng, 50) == 0) == (kind == 1) ? UINT32_MAX
+                                                                     : 0;
+    mask[0] |= 1;
+}
 
 static void draw_rules(batch *b, uint32_t index) {
     pd_sample_row *row = &b->rows[index];
@@ -221,6 +29,8 @@ static void draw_rules(batch *b, uint32_t index) {
     if (index % 8 == 7) row->target = (int32_t)pd_rng_below(&rig_rng, b->vocab), row->n_top = PD_MAX(row->n_top, 0);
     for (uint32_t token = 1; token < b->vocab && index % 3 == 1 && row->n_biases < 100; token++)
         if (logits[token] > 2 || token == b->vocab - 1) add_bias(b, index, token, PICK(-INFINITY, -2, 0.5F, 4));
+    row->masked = pd_rng_below(&rig_rng, 3) == 0;
+    draw_mask(b, index);
     row->penalised = index % 4 == 2;
     if (row->penalised) {
         row->repetition_penalty = PICK(1, 2, 0.5F);
@@ -277,7 +87,7 @@ TEST(equal_logits_are_kept_or_dropped_together) {
 }
 
 TEST(a_bad_row_fails_alone) {
-    enum { VOCAB = MAX_BIASES, N_KINDS = 6 };
+    enum { VOCAB = MAX_BIASES, N_KINDS = 7 };
     open_for_sampling(VOCAB);
     batch *b = new_batch(2 * N_KINDS, VOCAB, 1, PD_F32);
     uint64_t failing = 0;
@@ -292,7 +102,8 @@ TEST(a_bad_row_fails_alone) {
         logits_of(b, first + 1)[700] = INFINITY;
         for (uint32_t token = 0; token < VOCAB; token++) add_bias(b, first + 2, token, -INFINITY);
         for (uint32_t token = 0; token < VOCAB; token++) logits_of(b, first + 3)[token] = NAN;
-        failing |= (uint64_t)0xf << first;
+        b->rows[first + 6].masked = true;
+        failing |= (uint64_t)0x4f << first;
         for (uint32_t token = 1; token < VOCAB; token++) add_bias(b, first + 4, token, -INFINITY);
         for (uint32_t token = 5; token < VOCAB; token++) logits_of(b, first + 5)[token] = -INFINITY;
     }
@@ -315,35 +126,132 @@ TEST(histories_count_and_saturate) {
     rig_close();
 }
 
-/* With 11 degrees of freedom, chi-square passes 49 once in a million trials. */
+TEST(new_histories_replace_the_old_before_any_row) {
+    enum { VOCAB = 3001, N_SEEN = 1200 };
+    const pd_new_history fresh[] = {{2, 0, N_SEEN - 1}, {0, N_SEEN - 1, 1}};
+    pd_seen_token seen[N_SEEN];
+    open_for_sampling(VOCAB);
+    batch *b = new_batch(3, VOCAB, 1, PD_F32);
+    for (uint32_t i = 0; i < b->n_rows; i++) {
+        draw_rules(b, i);
+        b->rows[i].penalised = true, b->rows[i].presence_penalty = -20;
+    }
+    put_batch(b);
+    for (const pd_new_history *h = fresh; h < fresh + PD_COUNT(fresh); h++) {
+        uint16_t *history = memset(b->histories + (size_t)h->slot * VOCAB, 0, VOCAB * sizeof *history);
+        for (uint32_t i = h->first_seen; i < h->first_seen + h->n_seen; i++) {
+            seen[i] = (pd_seen_token){(int32_t)(VOCAB - 1 - 2 * i), (uint16_t)PICK(PD_HISTORY_IN_PROMPT, 1, 5)};
+            history[seen[i].token] = seen[i].entry;
+        }
+    }
+    b->op.new_histories = rig_put(fresh, sizeof fresh), b->op.n_new_histories = PD_COUNT(fresh);
+    b->op.seen = rig_put(seen, sizeof seen);
+    run_and_check(b, 0);
+    rig_close();
+}
+
+/* ---------------------------------------------------------------- drafts */
+
+/* A guess changes only the rows after it, so each run can make one more of a draft's guesses right. */
+static void make_guesses_right(batch *b, uint32_t percent) {
+    for (uint32_t depth = 0; depth < PD_MAX_DRAFT_TOKENS; depth++) {
+        put_batch(b);
+        run_batch(b);
+        for (uint32_t i = 0; i < b->n_rows; i++)
+            if (b->rows[i].has_guess && b->rows[i].n_guesses_before == depth && pd_rng_below(&rig_rng, 100) < percent)
+                b->rows[i].guess = PD_MAX(b->results[i].token, 0);
+    }
+}
+
+TEST(drafts_see_their_guesses_and_record_the_accepted_ones) {
+    static const uint32_t vocabularies[] = {3, 37, 1500};
+    for (size_t v = 0; v < PD_COUNT(vocabularies); v++) {
+        open_for_sampling(vocabularies[v]);
+        for (uint32_t round = 0; round < 4; round++) {
+            batch *b = new_batch(MAX_ROWS, vocabularies[v], 1, PD_F32);
+            for (uint32_t i = 0; i < b->n_rows; i++) {
+                draw_rules(b, i);
+                if (b->rows[i].target >= 0) continue;
+                b->rows[i].penalised = true;
+                b->rows[i].frequency_penalty = 0.75F;
+                uint32_t n_guesses = (uint32_t)PICK(0, 1, 2, 4, PD_MAX_DRAFT_TOKENS);
+                for (; n_guesses && i + 1 < b->n_rows; n_guesses--) {
+                    add_guess(b, i++, (int32_t)pd_rng_below(&rig_rng, b->vocab));
+                    draw_mask(b, i);
+                }
+            }
+            make_guesses_right(b, round ? 80 : 100);
+            put_batch(b);
+            run_and_check(b, 0);
+        }
+        rig_close();
+    }
+}
+
+/* ---------------------------------------------------------------- distributions */
+
+/* Chi-square passes this bound less than once in a million trials, by Wilson and Hilferty's approximation. */
+static void expect_distribution(const double *counts, const double *probabilities, uint32_t vocab) {
+    double total = 0, chi_square = 0, freedom = -1;
+    for (uint32_t token = 0; token < vocab; token++) total += counts[token];
+    for (uint32_t token = 0; token < vocab; token++) {
+        double expected = probabilities[token] * total;
+        CHECK(expected > 0 ? expected > 5 : counts[token] == 0);
+        if (expected > 0) chi_square += pow(counts[token] - expected, 2) / expected, freedom++;
+    }
+    CHECK(freedom > 0);
+    CHECK_NEAR(chi_square, 0, freedom * pow(1 - 2 / (9 * freedom) + 4.8 * sqrt(2 / (9 * freedom)), 3));
+}
+
+static void run_with_new_noise(batch *b) {
+    for (uint32_t i = 0; i < b->n_rows; i++) b->rows[i].noise_seed = pd_rng_next(&rig_rng);
+    run_batch(b);
+    for (uint32_t i = 0; i < b->n_rows; i++) CHECK((uint32_t)b->results[i].token < b->vocab);
+}
+
 TEST(draws_follow_the_distribution) {
-    enum { VOCAB = 300, KEPT = 12, ROUNDS = 300 };
+    enum { VOCAB = 300, ROUNDS = 300 };
     open_for_sampling(VOCAB);
     batch *b = new_batch(MAX_ROWS, VOCAB, 1, PD_F32);
     for (uint32_t i = 0; i < MAX_ROWS; i++) {
         memmove(logits_of(b, i), b->logits, VOCAB * sizeof *b->logits);
         b->rows[i].temperature = 0.5F;
-        b->rows[i].top_k = KEPT;
+        b->rows[i].top_k = 12;
     }
     put_batch(b);
-    double counts[VOCAB] = {0}, total = 0, chi_square = 0;
+    double counts[VOCAB] = {0};
     for (int round = 0; round < ROUNDS; round++) {
-        for (uint32_t i = 0; i < MAX_ROWS; i++) b->rows[i].noise_seed = pd_rng_next(&rig_rng);
-        run(b);
-        for (uint32_t i = 0; i < MAX_ROWS; i++) {
-            CHECK((uint32_t)b->results[i].token < VOCAB);
-            counts[b->results[i].token]++;
-        }
+        run_with_new_noise(b);
+        for (uint32_t i = 0; i < MAX_ROWS; i++) counts[b->results[i].token]++;
     }
-    const double *logits = ref_widen(b->logits, VOCAB), *sorted = sorted_copy(logits, VOCAB);
-    for (int i = 0; i < KEPT; i++) total += exp(sorted[i] / 0.5);
-    for (int token = 0; token < VOCAB; token++) {
-        double expected = exp(logits[token] / 0.5) / total * ROUNDS * MAX_ROWS;
-        if (logits[token] < sorted[KEPT - 1])
-            CHECK_EQ(counts[token], 0);
-        else
-            chi_square += (counts[token] - expected) * (counts[token] - expected) / expected;
+    expect_distribution(counts, probabilities_of(b, 0), VOCAB);
+    rig_close();
+}
+
+/* Every row is a draw from its own distribution, given that it is reached: a guess makes its token no likelier. */
+TEST(verified_drafts_follow_the_distribution) {
+    enum { VOCAB = 16, DRAFT_ROWS = 4, GUESS = 5, ROUNDS = 1500 };
+    open_for_sampling(VOCAB);
+    batch *b = new_batch(MAX_ROWS, VOCAB, 0.5F, PD_F32);
+    logits_of(b, 0)[GUESS] = 4;
+    for (uint32_t i = 0; i < MAX_ROWS; i++) {
+        memmove(logits_of(b, i), b->logits, VOCAB * sizeof *b->logits);
+        *mask_of(b, i) = ~(1U << i % DRAFT_ROWS);
+        if (i % DRAFT_ROWS) continue;
+        pd_sample_row *row = &b->rows[i];
+        row->masked = row->penalised = true;
+        row->temperature = 1.25F, row->top_p = 0.9F, row->frequency_penalty = 0.5F;
+        for (uint32_t j = 0; j + 1 < DRAFT_ROWS; j++) add_guess(b, i + j, GUESS);
     }
-    CHECK_NEAR(chi_square, 0, 49);
+    put_batch(b);
+    double counts[DRAFT_ROWS][VOCAB] = {0};
+    for (int round = 0; round < ROUNDS; round++) {
+        rig->ops->write(rig, b->op.histories, b->histories, sizeof *b->histories * MAX_ROWS * VOCAB);
+        run_with_new_noise(b);
+        for (uint32_t first = 0; first < MAX_ROWS; first += DRAFT_ROWS)
+            for (uint32_t j = 0; j < DRAFT_ROWS && (j == 0 || b->results[first + j - 1].token == GUESS); j++)
+                counts[j][b->results[first + j].token]++;
+    }
+    for (uint32_t j = 0; j < DRAFT_ROWS; j++) expect_distribution(counts[j], probabilities_of(b, j), VOCAB);
     rig_close();
 }

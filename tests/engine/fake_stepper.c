@@ -306,17 +306,21 @@ static pd_stepper_stats stats(const pd_stepper *stepper) {
     return (pd_stepper_stats){.plans.hits = ((const fake *)stepper)->n_submitted};
 }
 
+static pd_status price_drafts(pd_stepper *stepper, pd_draft_costs *costs, pd_error *err) {
+    (void)err;
+    *costs = ((const fake *)stepper)->config.draft_costs;
+    return PD_OK;
+}
+
 static const pd_stepper_ops ops = {forward,    sample,         collect,           poll_oldest, masks,
-                                   alloc_host, start_transfer, count_transferred, stats};
+                                   alloc_host, start_transfer, count_transferred, stats,       price_drafts};
 
 /* ---------------------------------------------------------------- for tests */
 
 pd_stepper *fake_stepper_new(const fake_config *config) {
     fake *f = malloc(sizeof *f);
     PD_ASSERT(f);
-    *f = (fake){.stepper = {&ops, config->layout, config->limits, config->doubling_rows},
-                .config = *config,
-                .rng.seed = config->seed};
+    *f = (fake){.stepper = {&ops, config->layout, config->limits}, .config = *config, .rng.seed = config->seed};
     pd_kv_layout *layout = &f->stepper.layout;
     size_t max_seqs = config->limits.max_seqs;
     layout->page_bytes = layout->page_tokens * sizeof(toy_cell);

@@ -9,7 +9,7 @@
 typedef struct {
     pd_kv_layout layout; /* page_bytes is filled in */
     pd_step_limits limits;
-    uint32_t doubling_rows;
+    pd_draft_costs draft_costs;
     uint64_t seed;           /* for how long transfers take */
     bool hollow;             /* stores and checks nothing, for workloads of real size */
     uint64_t saves_per_step; /* a step lasts until so many pages have reached the host for each step before it */

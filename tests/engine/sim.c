@@ -9,7 +9,7 @@ sim_config sim_default_config(uint32_t n_pages) {
     return (sim_config){
         .device.layout = {.page_tokens = 4, .n_pages = n_pages + 1, .n_groups = 1},
         .device.limits = {8, 256, 16, CLIENT_MAX_TOKENS, TOY_VOCAB},
-        .device.doubling_rows = 64,
+        .device.draft_costs.doubling_rows = 64,
         .engine = pd_engine_default_config(),
         .staging_pages = 4,
     };

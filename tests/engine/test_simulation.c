@@ -48,7 +48,7 @@ static sim_config random_config(pd_rng *rng) {
     if (config.engine.prefix_caching && between(rng, 0, 1)) config.host_pages = between(rng, 1, 150);
     if (config.engine.prefix_caching && between(rng, 0, 1)) config.store_pages = between(rng, 1, 300);
     config.staging_pages = between(rng, 2, 8);
-    config.device.doubling_rows = between(rng, 1, 200);
+    config.device.draft_costs.doubling_rows = between(rng, 1, 200);
     if (between(rng, 0, 1))
         config.engine.speculation =
             (pd_speculation_config){.n_tokens = between(rng, 1, PD_MAX_DRAFT_TOKENS), .max_seqs = between(rng, 1, 12)};

@@ -284,3 +284,76 @@ TEST(a_fault_names_its_sequence_and_lasts_one_step) {
         stop(f);
     }
 }
+
+/* ---------------------------------------------------------------- masks and drafts */
+
+TEST(each_sampled_row_gets_its_own_mask) {
+    for (int with_graphs = 0; with_graphs < 2; with_graphs++) {
+        fixture *f = start(with_graphs);
+        pd_step_seq seqs[] = {reading(f, 0, 0, 9), reading(f, 1, 0, 5), reading(f, 2, 0, 3), reading(f, 3, 0, 1)};
+        seqs[0].masked = seqs[2].masked = seqs[3].masked = true;
+        seqs[2].n_drafts = 2;
+        const int32_t allowed[] = {96, f->text[1], f->text[2], 32, 0};
+        pd_step step = {.seqs = seqs, .n_seqs = PD_COUNT(seqs)};
+        CHECK_OK(f->stepper->ops->forward(f->stepper, &step, &check_error));
+        uint32_t *mask = f->stepper->ops->masks(f->stepper), n_words = pd_mask_words(VOCAB);
+        for (size_t i = 0; i < PD_COUNT(allowed); i++, mask += n_words) {
+            memset(mask, 0, n_words * sizeof *mask);
+            mask[allowed[i] / 32] = 1U << allowed[i] % 32;
+        }
+        CHECK_OK(f->stepper->ops->sample(f->stepper, &step, &check_error));
+        const pd_seq_result *results = collect(f);
+        CHECK_EQ(results[0].rows[0].token, allowed[0]);
+        CHECK_EQ(results[2].n_accepted, 2);
+        CHECK_EQ(results[2].rows[2].token, allowed[3]);
+        CHECK_EQ(results[3].rows[0].token, allowed[4]);
+        pd_sample_result unmasked = results[1].rows[0];
+        check_same(unmasked, run_one(f, reading(f, 4, 0, 5)));
+        stop(f);
+    }
+}
+
+static pd_step_seq continuing(const fixture *f, uint32_t slot, uint32_t n_computed, const int32_t *tokens) {
+    pd_step_seq seq = reading(f, slot, n_computed, 1);
+    seq.tokens = tokens;
+    seq.sampling = (pd_sampling){.repetition_penalty = 1.3F, .frequency_penalty = 1, .temperature = 1, .top_p = 0.9F};
+    seq.history = n_computed ? NULL : tokens;
+    seq.n_history = seq.n_history_prompt = !n_computed;
+    return seq;
+}
+
+/* Each sequence follows the one text, with drafts of any length that go wrong anywhere. */
+static void verify_drafts(fixture *f, pd_rng *rng, const pd_sample_result *want, uint32_t n_seqs) {
+    uint32_t lengths[MAX_SEQS] = {0}, n_right[MAX_SEQS];
+    for (uint32_t longest = 0; longest + PD_MAX_DRAFT_TOKENS + 1 < CONTEXT;) {
+        pd_step_seq seqs[MAX_SEQS];
+        int32_t tokens[MAX_SEQS][1 + PD_MAX_DRAFT_TOKENS];
+        for (uint32_t i = 0; i < n_seqs; i++) {
+            seqs[i] = continuing(f, i, lengths[i], tokens[i]);
+            seqs[i].n_drafts = pd_rng_below(rng, PD_MIN(MAX_TOKENS / n_seqs, 1 + PD_MAX_DRAFT_TOKENS));
+            seqs[i].n_tokens += seqs[i].n_drafts;
+            for (uint32_t j = 0; j < seqs[i].n_tokens; j++) tokens[i][j] = want[lengths[i] + j].token;
+            n_right[i] = pd_rng_below(rng, seqs[i].n_tokens);
+            if (n_right[i] < seqs[i].n_drafts) tokens[i][1 + n_right[i]] = (tokens[i][1 + n_right[i]] + 1) % VOCAB;
+            if (lengths[i] && !seqs[i].n_drafts) seqs[i].tokens = NULL;
+        }
+        submit(f, (pd_step){.seqs = seqs, .n_seqs = n_seqs});
+        const pd_seq_result *results = collect(f);
+        for (uint32_t i = 0; i < n_seqs; i++) {
+            CHECK_EQ(results[i].n_accepted, n_right[i]);
+            for (uint32_t j = 0; j <= n_right[i]; j++) check_same(results[i].rows[j], want[++lengths[i]]);
+            longest = PD_MAX(longest, lengths[i]);
+        }
+    }
+}
+
+TEST(drafts_give_what_single_decodes_do) {
+    for (int with_graphs = 0; with_graphs < 2; with_graphs++) {
+        fixture *f = start(with_graphs);
+        pd_sample_result want[CONTEXT] = {{.token = 1}};
+        for (uint32_t i = 0; i + 1 < CONTEXT; i++) want[i + 1] = run_one(f, continuing(f, 0, i, &want[i].token));
+        pd_rng rng = {.seed = 3};
+        for (uint32_t n_seqs = 1; n_seqs <= MAX_SEQS; n_seqs++) verify_drafts(f, &rng, want, n_seqs);
+        stop(f);
+    }
+}
