@@ -1,0 +1,154 @@
+"""Speculation may change no answer. The models here choose among few tokens, so many guesses are right."""
+
+import json
+import math
+import random
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import replace
+
+import pytest
+
+from support.checkpoints import SPECS, write_checkpoint
+from support.parity import N_TOP, Reference, continue_greedily, random_prompts
+
+DRAFT_TOKENS = 4
+SPECULATE = (
+    "--speculative-config",
+    json.dumps({"method": "ngram", "num_speculative_tokens": DRAFT_TOKENS, "prompt_lookup_min": 1}),
+)
+SMALL = ("--kv-cache-tokens", 4096, "--max-num-seqs", 4)
+VOCAB = N_TOP  # so a token's alternatives are its whole distribution
+LETTERS = {str(ord("a")): 100, str(ord("b")): 98.5, str(ord("c")): 97.5}
+
+
+@pytest.fixture(scope="module")
+def device(pytestconfig):
+    return pytestconfig.getoption("--device")
+
+
+@pytest.fixture(scope="module")
+def dtype(device):
+    return "float16" if device == "cuda" else "float32"
+
+
+@pytest.fixture
+def start(serve, tmp_path, device, dtype):
+    """Gives a speculating daemon on that checkpoint, and the same in transformers."""
+
+    def start_model(name, *flags):
+        spec = replace(SPECS[name], config=SPECS[name].config | {"vocab_size": VOCAB})
+        folder = write_checkpoint(spec, tmp_path, device)
+        return serve(folder, "--dtype", dtype, *SMALL, *SPECULATE, *flags), Reference(folder, dtype, device)
+
+    return start_model
+
+
+@contextmanager
+def drafting(daemon, least):
+    """At least so many guesses must be accepted within it, and as many rejected."""
+    before = daemon.metrics()
+    yield
+    after = daemon.metrics()
+    drafted, accepted = (
+        after[name] - before[name]
+        for name in ("vllm:spec_decode_num_draft_tokens_total", "vllm:spec_decode_num_accepted_tokens_total")
+    )
+    assert min(accepted, drafted - accepted) >= least, f"{accepted} of {drafted} guesses were accepted"
+
+
+@pytest.mark.parametrize("name", ["llama3", "mistral", "qwen3-window", "qwen3-moe"])
+def test_greedy_output_survives_windows_preemption_and_the_cache(start, name):
+    daemon, reference = start(name, "--block-size", 16, "--kv-cache-tokens", 320)
+    with drafting(daemon, 20):
+        results = continue_greedily(daemon, random_prompts([1, 15, 16, 33], VOCAB), 200)
+    assert daemon.metrics()["vllm:num_preemptions_total"] > 0
+    results += continue_greedily(daemon, random_prompts([9], VOCAB), 200)
+    (again,) = continue_greedily(daemon, [results[-1].prompt + results[-1].tokens], 20)
+    assert again.cached_tokens == 208, "the pages that drafts filled are found again"
+    reference.check([*results, again])
+
+
+def distributions(result, temperature):
+    """Of each new token, from the daemon's logprobs."""
+    weights = [[0.0] * VOCAB for _ in result.tokens]
+    for position, token, logprob in result.scores:
+        weights[position - len(result.prompt)][token] = math.exp(logprob / temperature)
+    return [[weight / sum(row) for weight in row] for row in weights]
+
+
+def test_sampling_keeps_the_distribution_of_transformers(start):
+    """A draw's place within its own distribution is uniform, in any order of the tokens that does not depend on the
+    draw. Here the token that followed the last one before comes first, as the likeliest guess. With 9 degrees of
+    freedom, chi-square passes 45 once in a million trials."""
+    temperature, n_bins, rng = 0.8, 10, random.Random(0)
+    daemon, reference = start("llama3")
+    with drafting(daemon, 300):
+        results = [
+            result
+            for seed, prompt in enumerate(random_prompts([8] * 30, VOCAB))
+            for result in continue_greedily(daemon, [prompt], 200, temperature=temperature, seed=seed)
+        ]
+    reference.check(results, greedy=False)
+    counts = [0] * n_bins
+    for result in results:
+        followers, last = {}, result.prompt[-1]
+        for token, chances in zip(result.tokens, distributions(result, temperature), strict=True):
+            guess = followers.get(last, 0)
+            order = [guess, *(other for other in range(VOCAB) if other != guess)]
+            place = sum(chances[other] for other in order[: order.index(token)]) + rng.random() * chances[token]
+            counts[int(place * n_bins)] += 1
+            followers[last], last = token, token
+    expected = sum(counts) / n_bins
+    assert sum((count - expected) ** 2 / expected for count in counts) < 45, counts
+
+
+@pytest.fixture(scope="module")
+def pair(module_serve, tiny_model, dtype):
+    """Without speculation and with it."""
+    common = ("--load-format", "dummy", "--dtype", dtype, *SMALL)
+    return [module_serve(tiny_model, *common, *flags) for flags in ((), SPECULATE)]
+
+
+def complete(daemon, fields, seed):
+    body = {"prompt": "abc", "max_tokens": 90, "logit_bias": LETTERS, "logprobs": 2, "seed": seed} | fields
+    response = daemon.post("/v1/completions", body)
+    assert response.status == 200, response.body
+    return response.json()
+
+
+def outline(reply):
+    return reply["usage"]["completion_tokens"], [(c["text"], c["finish_reason"]) for c in reply["choices"]]
+
+
+def logprobs(reply):
+    return [logprob for choice in reply["choices"] for logprob in choice["logprobs"]["token_logprobs"]]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"temperature": 1.2, "top_p": 0.95, "n": 2},
+        {"frequency_penalty": 0.03, "presence_penalty": 0.5, "repetition_penalty": 1.002},
+        {"stop": ["abaaac", "cb"], "include_stop_str_in_output": True},
+        {"stop_token_ids": [ord("c")], "min_tokens": 41},
+    ],
+    ids=lambda fields: next(iter(fields)),
+)
+def test_a_seed_gives_the_same_reply(pair, device, fields):
+    """In 16 bits, rounding decides a draw now and then."""
+    with drafting(pair[1], 10), ThreadPoolExecutor(2) as pool:
+        plain, fast = (list(pool.map(lambda seed, d=daemon: complete(d, fields, seed), range(12))) for daemon in pair)
+    same = [(a, b) for a, b in zip(plain, fast, strict=True) if outline(a) == outline(b)]
+    assert len(same) >= len(plain) * (0.75 if device == "cuda" else 1)
+    for a, b in same:
+        assert logprobs(b) == pytest.approx(logprobs(a), abs=0.02 if device == "cuda" else 1e-4)
+
+
+def test_metrics_count_accepted_guesses_by_position(pair):
+    complete(pair[1], {}, 0)
+    metrics = pair[1].metrics()
+    by_position = [value for series, value in metrics.items() if "accepted_tokens_per_pos_total{" in series]
+    assert len(by_position) == DRAFT_TOKENS
+    assert sum(by_position) == metrics["vllm:spec_decode_num_accepted_tokens_total"]
+    assert metrics["vllm:spec_decode_num_drafts_total"] > by_position[0] > by_position[-1] > 0
