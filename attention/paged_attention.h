@@ -159,7 +159,10 @@ typedef struct {
     /* Many descriptions that differ only in batch and lengths will follow, so the back end may share compiled kernels
      * between them. It does so only where that is known to be right. */
     bool dynamic_shapes;
-    bool reserved_flags[12];
+    /* Forward: rows beyond a sequence's length, and queries whose band holds no key, may be left undefined. That saves
+     * a GPU a kernel. */
+    bool loose_rows;
+    bool reserved_flags[11];
 
     /* Ragged tensors ignore the batch stride, and lie by default as BSHD does. The statistics have no dim axis; they
      * are by default [batch][head][token], or [token][head] if ragged. A gradient lies by default as its tensor does.

@@ -5,6 +5,7 @@
 #include "attention/backend.h"
 
 #include "attention/cuda/native.h"
+#include "attention/cudnn/library.h"
 #include "attention/cudnn/paged.h"
 #include "base/math.h"
 

@@ -1,11 +1,25 @@
 #include "attention/cudnn/descriptors.h"
 
+#include <string.h>
+
 static bool well(const pd_desc_set *set) { return set->failure.status == PD_OK; }
+
+/* cuDNN's text is a stack of lines "STATUS; Reason: cause at: condition". The first cause is the one to tell. */
+static const char *first_cause(char *text) {
+    static const char label[] = "Reason: ";
+    char *cause = strstr(text, label);
+    cause = cause ? cause + strlen(label) : text;
+    cause[strcspn(cause, "\n")] = '\0';
+    char *condition = strstr(cause, " at: ");
+    if (condition) *condition = '\0';
+    return cause;
+}
 
 bool pd_desc_check(pd_desc_set *set, cudnnStatus_t result) {
     if (result == CUDNN_STATUS_SUCCESS || !well(set)) return well(set);
-    char detail[400] = "";
-    cudnnGetLastErrorString(detail, sizeof detail);
+    char text[1024] = "";
+    cudnnGetLastErrorString(text, sizeof text);
+    const char *detail = first_cause(text);
     bool no_memory = result == CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED ||
                      result == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED;
     pd_status status = no_memory                                                        ? PD_NO_MEMORY

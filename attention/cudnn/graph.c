@@ -1,236 +1,209 @@
-/* cuDNN recognises attention by the pattern of its operations, and masks by theirs, so the order here is not free: it
- * is the one that cuDNN's own front end emits. */
+/* cuDNN recognises attention by the pattern of its operations, and masks by theirs, so neither the order nor the types
+ * here are free: they are those that cuDNN's own front end emits. */
 #include "attention/cudnn/graph.h"
 
-#include "base/dtype.h"
-#include "base/math.h"
-
-enum { RANK = 4, QUERY_AXIS = 2, KEY_AXIS = 3, MAX_OPERATIONS = 48 };
-
-typedef struct {
-    int64_t of[RANK];
-} extents;
-
-typedef struct {
-    pd_desc_set *set;
-    const pd_plan_key *key;
-    cudnnDataType_t element;
-    extents scores;
-    pd_desc n_queries, n_keys, pages, minus_infinity;
-    pd_desc operations[MAX_OPERATIONS];
-    size_t n_operations;
-    int64_t next_id;
-} graph;
-
-#define PUT(g, desc, name, type, value) pd_desc_put((g)->set, desc, CUDNN_ATTR_##name, CUDNN_TYPE_##type, 1, &(value))
-#define LINK(g, desc, name, other) pd_desc_link((g)->set, desc, CUDNN_ATTR_##name, other)
+#include "attention/cudnn/operations.h"
 
 static const cudnnDataType_t FLOAT = CUDNN_DATA_FLOAT, INT = CUDNN_DATA_INT32, BOOLEAN = CUDNN_DATA_BOOLEAN;
 
-/* ---------------------------------------------------------------- tensors */
+#define BINARY(g, type, mode, first, second) pd_op_binary(g, type, CUDNN_POINTWISE_##mode, first, second)
+#define UNARY(g, type, mode, first) BINARY(g, type, mode, first, (pd_node){0})
+#define FORMULA(name, a, b) ((pd_formula){.mode = CUDNN_POINTWISE_##name, .first = (a), .second = (b)})
+#define NAMED(g, name) pd_op_named(g, PD_T_##name)
+#define HAS(g, name) pd_recipe_has((g)->recipe, PD_T_##name)
 
-static pd_desc strided(graph *g, int64_t id, cudnnDataType_t type, extents sizes, extents strides, pd_desc offsets) {
-    const bool is_virtual = id >= PD_FIRST_VIRTUAL_TENSOR, on_host = !is_virtual && id >= PD_TENSOR_SCALE;
-    const int64_t alignment = 16;
-    pd_desc tensor = pd_desc_new(g->set, CUDNN_BACKEND_TENSOR_DESCRIPTOR);
-    PUT(g, tensor, TENSOR_UNIQUE_ID, INT64, id);
-    PUT(g, tensor, TENSOR_DATA_TYPE, DATA_TYPE, type);
-    PUT(g, tensor, TENSOR_BYTE_ALIGNMENT, INT64, alignment);
-    PUT(g, tensor, TENSOR_IS_VIRTUAL, BOOLEAN, is_virtual);
-    PUT(g, tensor, TENSOR_IS_BY_VALUE, BOOLEAN, on_host);
-    pd_desc_put(g->set, tensor, CUDNN_ATTR_TENSOR_DIMENSIONS, CUDNN_TYPE_INT64, RANK, sizes.of);
-    pd_desc_put(g->set, tensor, CUDNN_ATTR_TENSOR_STRIDES, CUDNN_TYPE_INT64, RANK, strides.of);
-    LINK(g, tensor, TENSOR_RAGGED_OFFSET_DESC, offsets);
-    return pd_desc_finish(g->set, tensor);
+static cudnnDataType_t element(const pd_op_graph *g) { return g->recipe->tensors[PD_T_Q].type; }
+static bool is_fp8(const pd_op_graph *g) { return pd_sdpa_is_fp8(g->recipe->desc.type); }
+static bool from_end(const pd_op_graph *g) { return g->recipe->desc.alignment == PD_SDPA_BOTTOM_RIGHT; }
+
+/* ---------------------------------------------------------------- scores and masks */
+
+static pd_node index_along(pd_op_graph *g, cudnnDataType_t type, pd_node scores, int64_t axis) {
+    return pd_op_apply(g, type, (pd_formula){.mode = CUDNN_POINTWISE_GEN_INDEX, .first = scores, .axis = axis});
 }
 
-static extents row_major(extents sizes) {
-    extents strides = {{0, 0, 0, 1}};
-    for (int axis = RANK - 1; axis > 0; axis--) strides.of[axis - 1] = strides.of[axis] * sizes.of[axis];
-    return strides;
+static pd_node keep_where(pd_op_graph *g, pd_node scores, pd_node condition) {
+    pd_formula choice = FORMULA(BINARY_SELECT, scores, NAMED(g, MINUS_INFINITY));
+    choice.condition = condition;
+    return pd_op_apply(g, FLOAT, choice);
 }
 
-static extents transposed(extents e) { return (extents){{e.of[0], e.of[1], e.of[3], e.of[2]}}; }
-
-static pd_desc dense(graph *g, int64_t id, cudnnDataType_t type, extents sizes) {
-    return strided(g, id, type, sizes, row_major(sizes), NULL);
+/* The key on each query's diagonal. */
+static pd_node diagonal(pd_op_graph *g, pd_node scores) {
+    pd_node query = index_along(g, INT, scores, PD_AXIS_ROW);
+    if (!from_end(g)) return query;
+    return BINARY(g, INT, SUB, BINARY(g, INT, ADD, query, NAMED(g, KV_LENGTHS)), NAMED(g, Q_LENGTHS));
 }
 
-static pd_desc list(graph *g, int64_t id, cudnnDataType_t type, int64_t length) {
-    return dense(g, id, type, (extents){{length, 1, 1, 1}});
+static pd_node add_alibi(pd_op_graph *g, pd_node scores) {
+    const pd_sdpa_desc *d = &g->recipe->desc;
+    pd_node own_key = diagonal(g, scores);
+    pd_node ahead = BINARY(g, INT, SUB, index_along(g, INT, scores, PD_AXIS_COLUMN), own_key);
+    if (d->causal && !d->right_bound) return BINARY(g, FLOAT, ADD, scores, pd_op_times(g, ahead, PD_T_SLOPES));
+    return BINARY(g, FLOAT, SUB, scores, pd_op_times(g, UNARY(g, FLOAT, ABS, ahead), PD_T_SLOPES));
 }
 
-/* Q and the output lie as [row][head][dim]. */
-static pd_desc activations(graph *g, pd_tensor_id id, pd_desc offsets) {
-    const pd_plan_key *key = g->key;
-    const int64_t row = (int64_t)key->n_q_heads * key->head_dim;
-    return strided(g, id, g->element, (extents){{key->max_seqs, key->n_q_heads, key->max_queries, key->head_dim}},
-                   (extents){{row * key->max_queries, key->head_dim, row, 1}}, offsets);
+static pd_node mask_padding(pd_op_graph *g, pd_node scores) {
+    pd_node real_query = BINARY(g, BOOLEAN, CMP_LT, index_along(g, INT, scores, PD_AXIS_ROW), NAMED(g, Q_LENGTHS));
+    pd_node real_key = BINARY(g, BOOLEAN, CMP_LT, index_along(g, INT, scores, PD_AXIS_COLUMN), NAMED(g, KV_LENGTHS));
+    return keep_where(g, scores, BINARY(g, BOOLEAN, LOGICAL_AND, real_query, real_key));
 }
 
-/* ---------------------------------------------------------------- operations */
-
-static pd_desc emit(graph *g, pd_desc operation, pd_desc result) {
-    PD_ASSERT(g->n_operations < MAX_OPERATIONS);
-    g->operations[g->n_operations++] = pd_desc_finish(g->set, operation);
-    return result;
+/* Keeps diagonal + right_bound >= key. */
+static pd_node mask_future(pd_op_graph *g, pd_node scores) {
+    pd_node last = diagonal(g, scores);
+    if (HAS(g, RIGHT_BOUND)) last = BINARY(g, INT, ADD, last, NAMED(g, RIGHT_BOUND));
+    return keep_where(g, scores, BINARY(g, BOOLEAN, CMP_GE, last, index_along(g, INT, scores, PD_AXIS_COLUMN)));
 }
 
-/* A sequence's values in order, or its keys, transposed. */
-static pd_desc unpage(graph *g, pd_tensor_id id) {
-    const pd_plan_key *key = g->key;
-    extents sizes = {{key->max_seqs, key->n_kv_heads, key->max_keys, key->head_dim}}, strides = row_major(sizes);
-    if (id == PD_TENSOR_KEYS) sizes = transposed(sizes), strides = transposed(strides);
-    pd_desc pool =
-        dense(g, id, g->element, (extents){{key->max_pages, key->n_kv_heads, key->page_tokens, key->head_dim}});
-    pd_desc result = strided(g, g->next_id++, g->element, sizes, strides, NULL);
-    pd_desc operation = pd_desc_new(g->set, CUDNN_BACKEND_OPERATION_PAGED_CACHE_LOAD_DESCRIPTOR);
-    LINK(g, operation, OPERATION_PAGED_CACHE_LOAD_CONTAINER_DESC, pool);
-    LINK(g, operation, OPERATION_PAGED_CACHE_LOAD_PAGE_TABLE_DESC, g->pages);
-    LINK(g, operation, OPERATION_PAGED_CACHE_LOAD_SEQUENCE_DESC, g->n_keys);
-    LINK(g, operation, OPERATION_PAGED_CACHE_LOAD_YDESC, result);
-    return emit(g, operation, result);
+/* Keeps key + left_bound > diagonal, with the diagonal's shift moved to the left side. */
+static pd_node mask_past(pd_op_graph *g, pd_node scores) {
+    const cudnnDataType_t type = g->recipe->tensors[PD_T_LEFT_BOUND].type;
+    pd_node query = index_along(g, type, scores, PD_AXIS_ROW);
+    pd_node reach = BINARY(g, type, ADD, index_along(g, type, scores, PD_AXIS_COLUMN), NAMED(g, LEFT_BOUND));
+    if (from_end(g)) reach = BINARY(g, INT, ADD, BINARY(g, INT, SUB, reach, NAMED(g, KV_LENGTHS)), NAMED(g, Q_LENGTHS));
+    return keep_where(g, scores, BINARY(g, BOOLEAN, CMP_GT, reach, query));
 }
 
-/* `key_extent` says which extent of the product runs over the keys. */
-static pd_desc multiply(graph *g, pd_desc left, pd_desc right, pd_desc result, cudnnBackendAttributeName_t key_extent) {
-    pd_desc kind = pd_desc_new(g->set, CUDNN_BACKEND_MATMUL_DESCRIPTOR);
-    PUT(g, kind, MATMUL_COMP_TYPE, DATA_TYPE, FLOAT);
-    pd_desc operation = pd_desc_new(g->set, CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR);
-    LINK(g, operation, OPERATION_MATMUL_DESC, pd_desc_finish(g->set, kind));
-    LINK(g, operation, OPERATION_MATMUL_ADESC, left);
-    LINK(g, operation, OPERATION_MATMUL_BDESC, right);
-    LINK(g, operation, OPERATION_MATMUL_CDESC, result);
-    LINK(g, operation, OPERATION_MATMUL_GEMM_M_OVERRIDE_DESC, g->n_queries);
-    pd_desc_link(g->set, operation, key_extent, g->n_keys);
-    return emit(g, operation, result);
+static pd_node mask_band(pd_op_graph *g, pd_node scores) {
+    if (g->recipe->desc.causal) scores = mask_future(g, scores);
+    return HAS(g, LEFT_BOUND) ? mask_past(g, scores) : scores;
 }
+
+/* With all but the band. */
+static pd_node score(pd_op_graph *g) {
+    pd_node scores = pd_op_multiply(g, PD_QUERIES_BY_KEYS, NAMED(g, Q), pd_op_gather(g, PD_T_K, PD_T_K_PAGES));
+    scores = pd_op_times(g, pd_op_times(g, pd_op_times(g, scores, PD_T_SCALE), PD_T_DESCALE_Q), PD_T_DESCALE_K);
+    if (HAS(g, BIAS)) scores = BINARY(g, FLOAT, ADD, scores, NAMED(g, BIAS));
+    if (HAS(g, SLOPES)) scores = add_alibi(g, scores);
+    return HAS(g, Q_LENGTHS) ? mask_padding(g, scores) : scores;
+}
+
+/* ---------------------------------------------------------------- FP8 */
 
 typedef struct {
-    cudnnPointwiseMode_t mode;
-    cudnnDataType_t type; /* of the result */
-    pd_desc first, second, condition;
-    int64_t axis;   /* of an index, which is never 0 here */
-    bool per_query; /* rather than per score */
-} formula;
+    pd_tensor_id descale_left, descale_right, scale, result, amax;
+} fp8_ending;
 
-static extents extents_of(const graph *g, bool per_query) {
-    extents sizes = g->scores;
-    if (per_query) sizes.of[KEY_AXIS] = 1;
-    return sizes;
+/* From a product of stored values to its true value, its amax, and the result as it is stored. */
+static void store_fp8(pd_op_graph *g, pd_node product, fp8_ending ending) {
+    const pd_node result = pd_op_named(g, ending.result);
+    if (result.sizes.of[PD_AXIS_HEAD] != product.sizes.of[PD_AXIS_HEAD])
+        product = pd_op_reduce_into(g, CUDNN_REDUCE_TENSOR_ADD, product, pd_op_virtual(g, FLOAT, result.sizes));
+    pd_node value = pd_op_times(g, pd_op_times(g, product, ending.descale_left), ending.descale_right);
+    pd_op_apply_into(g, FORMULA(MUL, value, pd_op_named(g, ending.scale)), result);
+    pd_op_reduce_into(g, CUDNN_REDUCE_TENSOR_AMAX, value, pd_op_named(g, ending.amax));
 }
 
-static pd_desc apply(graph *g, formula f) {
-    const cudnnDataType_t arithmetic = f.type == g->element ? FLOAT : f.type;
-    pd_desc result = dense(g, g->next_id++, f.type, extents_of(g, f.per_query));
-    pd_desc kind = pd_desc_new(g->set, CUDNN_BACKEND_POINTWISE_DESCRIPTOR);
-    PUT(g, kind, POINTWISE_MODE, POINTWISE_MODE, f.mode);
-    PUT(g, kind, POINTWISE_MATH_PREC, DATA_TYPE, arithmetic);
-    if (f.axis) PUT(g, kind, POINTWISE_AXIS, INT64, f.axis);
-    pd_desc operation = pd_desc_new(g->set, CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR);
-    LINK(g, operation, OPERATION_POINTWISE_PW_DESCRIPTOR, pd_desc_finish(g->set, kind));
-    LINK(g, operation, OPERATION_POINTWISE_XDESC, f.first);
-    LINK(g, operation, OPERATION_POINTWISE_BDESC, f.second);
-    LINK(g, operation, OPERATION_POINTWISE_TDESC, f.condition);
-    LINK(g, operation, OPERATION_POINTWISE_YDESC, result);
-    return emit(g, operation, result);
+static pd_node round_to_fp8(pd_op_graph *g, pd_node value, pd_tensor_id scale) {
+    return BINARY(g, element(g), MUL, value, pd_op_named(g, scale));
 }
 
-static pd_desc binary(graph *g, cudnnPointwiseMode_t mode, cudnnDataType_t type, pd_desc first, pd_desc second) {
-    return apply(g, (formula){.mode = mode, .type = type, .first = first, .second = second});
+/* ---------------------------------------------------------------- forward */
+
+static pd_node softmax(pd_op_graph *g, cudnnDataType_t type, pd_node scores) {
+    pd_node peak = pd_op_reduce_rows(g, CUDNN_REDUCE_TENSOR_MAX, scores);
+    pd_node weights = UNARY(g, FLOAT, EXP, BINARY(g, FLOAT, SUB, scores, peak));
+    pd_node total = pd_op_reduce_rows(g, CUDNN_REDUCE_TENSOR_ADD, weights);
+    /* The statistics are part of the pattern even if nothing reads them. */
+    pd_node log_total = UNARY(g, FLOAT, LOG, total);
+    pd_op_apply_into(g, FORMULA(ADD, peak, log_total), pd_op_named_or_virtual(g, PD_T_STATS, FLOAT, peak.sizes));
+    return BINARY(g, type, DIV, weights, total);
 }
 
-static pd_desc index_along(graph *g, pd_desc scores, int64_t axis) {
-    return apply(g, (formula){.mode = CUDNN_POINTWISE_GEN_INDEX, .type = INT, .first = scores, .axis = axis});
+static void forward(pd_op_graph *g) {
+    const pd_sdpa_dropout dropout = g->recipe->desc.dropout;
+    const cudnnDataType_t last = is_fp8(g) ? FLOAT : element(g);
+    pd_node weights = softmax(g, dropout ? FLOAT : last, mask_band(g, score(g)));
+    if (dropout) {
+        pd_node kept = BINARY(g, FLOAT, MUL, weights, pd_op_kept(g));
+        weights = BINARY(g, last, MUL, kept, NAMED(g, DROPOUT_SCALE));
+    }
+    if (!is_fp8(g)) {
+        pd_op_multiply_into(g, PD_QUERIES_BY_DIM, weights, pd_op_gather(g, PD_T_V, PD_T_V_PAGES), NAMED(g, O));
+        return;
+    }
+    pd_op_reduce_into(g, CUDNN_REDUCE_TENSOR_AMAX, weights, NAMED(g, AMAX_S));
+    weights = round_to_fp8(g, weights, PD_T_SCALE_S);
+    store_fp8(g, pd_op_multiply(g, PD_QUERIES_BY_DIM, weights, pd_op_gather(g, PD_T_V, PD_T_V_PAGES)),
+              (fp8_ending){PD_T_DESCALE_S, PD_T_DESCALE_V, PD_T_SCALE_O, PD_T_O, PD_T_AMAX_O});
 }
 
-static pd_desc keep_where(graph *g, pd_desc scores, pd_desc condition) {
-    return apply(g, (formula){.mode = CUDNN_POINTWISE_BINARY_SELECT,
-                              .type = FLOAT,
-                              .first = scores,
-                              .second = g->minus_infinity,
-                              .condition = condition});
+/* ---------------------------------------------------------------- backward */
+
+static pd_node row_products(pd_op_graph *g) {
+    return pd_op_reduce_rows(g, CUDNN_REDUCE_TENSOR_ADD, BINARY(g, FLOAT, MUL, NAMED(g, DO), NAMED(g, O)));
 }
 
-static pd_desc over_keys(graph *g, cudnnReduceTensorOp_t mode, pd_desc scores) {
-    pd_desc result = dense(g, g->next_id++, FLOAT, extents_of(g, true));
-    pd_desc kind = pd_desc_new(g->set, CUDNN_BACKEND_REDUCTION_DESCRIPTOR);
-    PUT(g, kind, REDUCTION_OPERATOR, REDUCTION_OPERATOR_TYPE, mode);
-    PUT(g, kind, REDUCTION_COMP_TYPE, DATA_TYPE, FLOAT);
-    pd_desc operation = pd_desc_new(g->set, CUDNN_BACKEND_OPERATION_REDUCTION_DESCRIPTOR);
-    LINK(g, operation, OPERATION_REDUCTION_DESC, pd_desc_finish(g->set, kind));
-    LINK(g, operation, OPERATION_REDUCTION_XDESC, scores);
-    LINK(g, operation, OPERATION_REDUCTION_YDESC, result);
-    return emit(g, operation, result);
+static pd_node drop(pd_op_graph *g, pd_node from, pd_node kept) {
+    return g->recipe->desc.dropout ? BINARY(g, FLOAT, MUL, from, kept) : from;
 }
 
-/* ---------------------------------------------------------------- attention */
-
-static pd_desc mask_padding(graph *g, pd_desc scores) {
-    pd_desc real_query = binary(g, CUDNN_POINTWISE_CMP_LT, BOOLEAN, index_along(g, scores, QUERY_AXIS), g->n_queries);
-    pd_desc real_key = binary(g, CUDNN_POINTWISE_CMP_LT, BOOLEAN, index_along(g, scores, KEY_AXIS), g->n_keys);
-    return keep_where(g, scores, binary(g, CUDNN_POINTWISE_LOGICAL_AND, BOOLEAN, real_query, real_key));
+static pd_node score_gradient(pd_op_graph *g, pd_node d_weights, pd_node row_sums, pd_node weights) {
+    return pd_op_times(g, BINARY(g, FLOAT, MUL, BINARY(g, FLOAT, SUB, d_weights, row_sums), weights),
+                       PD_T_DROPOUT_SCALE);
 }
 
-/* Keeps query + n_keys - n_queries >= key. */
-static pd_desc mask_future(graph *g, pd_desc scores) {
-    pd_desc position = binary(g, CUDNN_POINTWISE_ADD, INT, index_along(g, scores, QUERY_AXIS), g->n_keys);
-    position = binary(g, CUDNN_POINTWISE_SUB, INT, position, g->n_queries);
-    return keep_where(g, scores,
-                      binary(g, CUDNN_POINTWISE_CMP_GE, BOOLEAN, position, index_along(g, scores, KEY_AXIS)));
+/* dK or dV: the transpose of `left` times `right`, summed over the query heads that share a KV head. */
+static void key_gradient(pd_op_graph *g, pd_node left, pd_node right, pd_tensor_id id, pd_tensor_id parts_id) {
+    const pd_node result = pd_op_named(g, id);
+    pd_extents sizes = result.sizes;
+    sizes.of[PD_AXIS_HEAD] = g->recipe->desc.q_heads;
+    const bool shared = sizes.of[PD_AXIS_HEAD] != result.sizes.of[PD_AXIS_HEAD];
+    pd_node parts = shared ? pd_op_named_or_virtual(g, parts_id, element(g), sizes) : result;
+    pd_op_multiply_into(g, PD_KEYS_BY_DIM, pd_op_transpose(g, element(g), left), right, parts);
+    if (shared) pd_op_reduce_into(g, CUDNN_REDUCE_TENSOR_ADD, parts, result);
 }
 
-/* Keeps key + window - n_keys + n_queries > query. */
-static pd_desc mask_past(graph *g, pd_desc scores) {
-    pd_desc query = index_along(g, scores, QUERY_AXIS), reach = index_along(g, scores, KEY_AXIS);
-    reach = binary(g, CUDNN_POINTWISE_ADD, INT, reach, list(g, PD_TENSOR_WINDOW, INT, 1));
-    reach = binary(g, CUDNN_POINTWISE_SUB, INT, reach, g->n_keys);
-    reach = binary(g, CUDNN_POINTWISE_ADD, INT, reach, g->n_queries);
-    return keep_where(g, scores, binary(g, CUDNN_POINTWISE_CMP_GT, BOOLEAN, reach, query));
+static void backward(pd_op_graph *g) {
+    pd_node kept = pd_op_kept(g), products = row_products(g);
+    pd_node row_sums = pd_op_apply_into(g, FORMULA(MUL, products, NAMED(g, DROPOUT_INVERSE)), NAMED(g, ROW_SUMS));
+    pd_node weights = UNARY(g, FLOAT, EXP, mask_band(g, BINARY(g, FLOAT, SUB, score(g), NAMED(g, STATS))));
+    key_gradient(g, pd_op_times(g, drop(g, weights, kept), PD_T_DROPOUT_SCALE), NAMED(g, DO), PD_T_DV, PD_T_DV_PARTS);
+
+    pd_node d_weights = drop(g, pd_op_multiply(g, PD_QUERIES_BY_KEYS, NAMED(g, DO), NAMED(g, V)), kept);
+    pd_node d_scores = score_gradient(g, d_weights, row_sums, weights);
+    if (HAS(g, DBIAS)) pd_op_reduce_into(g, CUDNN_REDUCE_TENSOR_ADD, d_scores, NAMED(g, DBIAS));
+    d_scores = pd_op_times(g, d_scores, PD_T_SCALE);
+    key_gradient(g, d_scores, NAMED(g, Q), PD_T_DK, PD_T_DK_PARTS);
+
+    pd_node keys = pd_op_transpose(g, FLOAT, NAMED(g, K));
+    pd_node d_q = pd_op_named(g, HAS(g, DQ_SUMS) ? PD_T_DQ_SUMS : PD_T_DQ);
+    pd_op_multiply_into(g, PD_QUERIES_BY_DIM, d_scores, keys, d_q);
+    if (HAS(g, DQ_SUMS)) pd_op_apply_into(g, FORMULA(IDENTITY, d_q, (pd_node){0}), NAMED(g, DQ));
 }
 
-static pd_desc softmax(graph *g, pd_desc scores) {
-    pd_desc peak = over_keys(g, CUDNN_REDUCE_TENSOR_MAX, scores);
-    pd_desc weights = binary(g, CUDNN_POINTWISE_EXP, FLOAT, binary(g, CUDNN_POINTWISE_SUB, FLOAT, scores, peak), NULL);
-    pd_desc total = over_keys(g, CUDNN_REDUCE_TENSOR_ADD, weights);
-    /* Nothing reads the log-sum-exp, but it is part of the pattern. */
-    pd_desc log_total =
-        apply(g, (formula){.mode = CUDNN_POINTWISE_LOG, .type = FLOAT, .first = total, .per_query = true});
-    apply(g,
-          (formula){.mode = CUDNN_POINTWISE_ADD, .type = FLOAT, .first = peak, .second = log_total, .per_query = true});
-    return binary(g, CUDNN_POINTWISE_DIV, g->element, weights, total);
+static void backward_fp8(pd_op_graph *g) {
+    pd_node kept = pd_op_kept(g), row_sums = pd_op_times(g, row_products(g), PD_T_DESCALE_DO);
+    row_sums = pd_op_times(g, pd_op_times(g, row_sums, PD_T_DESCALE_O), PD_T_DROPOUT_INVERSE);
+    pd_node weights = UNARY(g, FLOAT, EXP, BINARY(g, FLOAT, SUB, mask_band(g, score(g)), NAMED(g, STATS)));
+    pd_node stored = round_to_fp8(g, pd_op_times(g, drop(g, weights, kept), PD_T_DROPOUT_SCALE), PD_T_SCALE_S);
+    store_fp8(g, pd_op_multiply(g, PD_KEYS_BY_DIM, pd_op_transpose(g, element(g), stored), NAMED(g, DO)),
+              (fp8_ending){PD_T_DESCALE_S, PD_T_DESCALE_DO, PD_T_SCALE_DV, PD_T_DV, PD_T_AMAX_DV});
+
+    pd_node d_weights = pd_op_multiply(g, PD_QUERIES_BY_KEYS, NAMED(g, DO), NAMED(g, V));
+    d_weights = pd_op_times(g, pd_op_times(g, d_weights, PD_T_DESCALE_DO), PD_T_DESCALE_V);
+    pd_node d_scores = pd_op_times(g, score_gradient(g, d_weights, row_sums, weights), PD_T_SCALE);
+    pd_op_reduce_into(g, CUDNN_REDUCE_TENSOR_AMAX, d_scores, NAMED(g, AMAX_DP));
+    stored = round_to_fp8(g, d_scores, PD_T_SCALE_DP);
+    store_fp8(g, pd_op_multiply(g, PD_QUERIES_BY_DIM, stored, pd_op_transpose(g, FLOAT, NAMED(g, K))),
+              (fp8_ending){PD_T_DESCALE_DP, PD_T_DESCALE_K, PD_T_SCALE_DQ, PD_T_DQ, PD_T_AMAX_DQ});
+    store_fp8(g, pd_op_multiply(g, PD_KEYS_BY_DIM, pd_op_transpose(g, element(g), stored), NAMED(g, Q)),
+              (fp8_ending){PD_T_DESCALE_DP, PD_T_DESCALE_Q, PD_T_SCALE_DK, PD_T_DK, PD_T_AMAX_DK});
 }
 
-static void attend(graph *g) {
-    const pd_plan_key *key = g->key;
-    const bool ragged = key->max_queries > 1;
-    pd_desc offsets = ragged ? list(g, PD_TENSOR_OFFSETS, INT, key->max_seqs + 1) : NULL;
-    pd_desc q = activations(g, PD_TENSOR_Q, offsets), keys = unpage(g, PD_TENSOR_KEYS);
-    pd_desc scores = multiply(g, q, keys, dense(g, g->next_id++, FLOAT, g->scores),
-                              CUDNN_ATTR_OPERATION_MATMUL_GEMM_N_OVERRIDE_DESC);
-    scores = mask_padding(g, binary(g, CUDNN_POINTWISE_MUL, FLOAT, scores, list(g, PD_TENSOR_SCALE, FLOAT, 1)));
-    if (ragged || key->window) scores = mask_future(g, scores);
-    if (key->window) scores = mask_past(g, scores);
-    pd_desc weights = softmax(g, scores), values = unpage(g, PD_TENSOR_VALUES);
-    multiply(g, weights, values, activations(g, PD_TENSOR_OUT, offsets),
-             CUDNN_ATTR_OPERATION_MATMUL_GEMM_K_OVERRIDE_DESC);
-}
-
-pd_desc pd_cudnn_describe(pd_desc_set *set, cudnnHandle_t handle, const pd_plan_key *key) {
-    graph g = {.set = set,
-               .key = key,
-               .element = key->dtype == PD_F16 ? CUDNN_DATA_HALF : CUDNN_DATA_BFLOAT16,
-               .scores = {{key->max_seqs, key->n_q_heads, key->max_queries, key->max_keys}},
-               .next_id = PD_FIRST_VIRTUAL_TENSOR};
-    g.n_queries = list(&g, PD_TENSOR_QUERY_COUNTS, INT, key->max_seqs);
-    g.n_keys = list(&g, PD_TENSOR_KEY_COUNTS, INT, key->max_seqs);
-    g.pages = dense(&g, PD_TENSOR_PAGES, INT, (extents){{key->max_seqs, 1, key->max_keys / key->page_tokens, 1}});
-    g.minus_infinity = list(&g, PD_TENSOR_MINUS_INFINITY, FLOAT, 1);
-    attend(&g);
-
+pd_desc pd_cudnn_graph(pd_desc_set *set, cudnnHandle_t handle, const pd_recipe *recipe, bool any_shape) {
+    pd_op_graph g = {.set = set, .recipe = recipe};
+    if (recipe->desc.pass == PD_SDPA_FORWARD)
+        forward(&g);
+    else if (is_fp8(&g))
+        backward_fp8(&g);
+    else
+        backward(&g);
     pd_desc whole = pd_desc_new(set, CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
-    PUT(&g, whole, OPERATIONGRAPH_HANDLE, HANDLE, handle);
-    pd_desc_put(set, whole, CUDNN_ATTR_OPERATIONGRAPH_OPS, CUDNN_TYPE_BACKEND_DESCRIPTOR, (int64_t)g.n_operations,
-                g.operations);
+    pd_desc_put(set, whole, CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, 1, &handle);
+    pd_desc_put(set, whole, CUDNN_ATTR_OPERATIONGRAPH_OPS, CUDNN_TYPE_BACKEND_DESCRIPTOR, g.n_operations, g.operations);
+    if (any_shape)
+        pd_desc_put(set, whole, CUDNN_ATTR_OPERATIONGRAPH_IS_DYNAMIC_SHAPE_ENABLED, CUDNN_TYPE_BOOLEAN, 1, &any_shape);
     return pd_desc_finish(set, whole);
 }

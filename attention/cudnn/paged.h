@@ -1,4 +1,5 @@
-/* The cuDNN back end. The functions mirror those of attention.h, on a run of a batch's sequences. */
+/* The daemon's attention through the library's cuDNN back end. The functions mirror those of attention.h, on a run of a
+ * batch's sequences. */
 #ifndef PD_ATTENTION_CUDNN_PAGED_H
 #define PD_ATTENTION_CUDNN_PAGED_H
 
@@ -6,9 +7,6 @@
 #include "device/cuda/state.h"
 
 typedef struct pd_cudnn_attn pd_cudnn_attn;
-
-/* With the version that was loaded, which need not be the one that we were built against. */
-const char *pd_cudnn_name(void);
 
 /* It will be given no sequence of fewer than min_queries. Borrows `config`. */
 pd_status pd_cudnn_attn_new(pd_cuda *cuda, const pd_attn_config *config, uint32_t min_queries, pd_cudnn_attn **out,

@@ -91,7 +91,7 @@ static void fill_defaults(pd_sdpa_desc *d) {
     if (!d->max_total_kv) d->max_total_kv = total_tokens(d, d->kv_len);
     if (!d->causal && !d->left_bound && !d->alibi) d->alignment = PD_SDPA_TOP_LEFT;
     if (d->pass == PD_SDPA_FORWARD) d->deterministic = false;
-    if (d->pass == PD_SDPA_BACKWARD) d->stats = false;
+    if (d->pass == PD_SDPA_BACKWARD) d->stats = d->loose_rows = false;
     if (d->page_tokens) d->padded = true;
     if (d->page_tokens && !d->table_stride) d->table_stride = PD_DIV_UP(d->kv_len, d->page_tokens);
 }

@@ -219,6 +219,24 @@ TEST(a_file_that_is_damaged_or_of_another_device_is_rebuilt) {
     pd_buf_free(&file);
 }
 
+TEST(a_file_of_format_version_1_does_no_harm) {
+    static const char file[] =
+        "PDPLAN\0\0\1\0\0\0"
+        "\2\0\0\0 \0\0\0\b\0\0\0\x80\0\0\0@\0\0\0\0\0\0\0\1\0\0\0\1\0\0\0\0\4\0\0\0\1\0\0Z\0\0\0\x84\0\0\0\xfc\x66\1\0"
+        "\x16\x5c\x70\x27\xe1\xcd\x49\x13"
+        "{}";
+    const char *dir = check_scratch_dir();
+    char path[PATH_MAX], old_path[PATH_MAX];
+    CHECK_EQ(builds_at_start("card", dir), 1);
+    find_only_file(dir, path);
+    snprintf(old_path, sizeof old_path, "%s/664fa5860f1d3507.plan", dir);
+    CHECK_OK(pd_file_replace(old_path, file, sizeof file - 1, &check_error));
+    CHECK_OK(pd_file_replace(path, file, sizeof file - 1, &check_error));
+    CHECK_EQ(builds_at_start("card", dir), 1);
+    CHECK_EQ(builds_at_start("card", dir), 0);
+    CHECK_EQ(access(old_path, R_OK), 0); /* an older release may share the folder */
+}
+
 /* Written as saved.h describes it, so that a change to the format or to the description's fields fails here. */
 TEST(format_version_2_opens) {
     uint8_t file[1000] = "PDPLAN\0\0\2";

@@ -1,12 +1,9 @@
-/* The files that we store. The first part damages a good KV entry and a good attention plan, where a dot leaves a byte
- * as it is. The second ends the name of a stray file. Only an unchanged file may be accepted. */
-#include "attention/plan_file.h"
-#include "base/checksum.h"
+/* The KV files that we store. The first part damages a good entry, where a dot leaves a byte as it is. The second ends
+ * the name of a stray file. Only an unchanged file may be accepted. */
 #include "base/file.h"
 #include "kvcache/disk_entry.h"
 #include "tests/fuzz/fuzz.h"
 
-#include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -54,19 +51,7 @@ static void read_entry(pd_str mask, pd_str suffix) {
     close(folder);
 }
 
-static void read_plan(pd_str mask) {
-    pd_plan_key key = {0};
-    char name[32];
-    snprintf(name, sizeof name, "%016" PRIx64 ".plan", pd_checksum(&key, sizeof key));
-    PD_ASSERT(pd_plan_file_write(fuzz_folder(), &key, pd_str_of("a plan of the same size."), NULL) == PD_OK);
-    bool intact = damage(name, mask);
-    pd_buf plan = {0};
-    PD_ASSERT(pd_plan_file_read(fuzz_folder(), &key, &plan) == intact);
-    pd_buf_free(&plan);
-}
-
 void fuzz_one(pd_str input) {
     pd_str mask = fuzz_next_part(&input);
     read_entry(mask, fuzz_next_part(&input));
-    read_plan(mask);
 }
