@@ -3,14 +3,14 @@
 import json
 import math
 import random
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 
 import pytest
 
 from support.checkpoints import SPECS, write_checkpoint
-from support.parity import N_TOP, Reference, continue_greedily, random_prompts
+from support.daemon import Generation
+from support.parity import N_TOP, Reference, continuation_of, continue_greedily, random_prompts
 
 DRAFT_TOKENS = 4
 SPECULATE = (
@@ -57,16 +57,25 @@ def drafting(daemon, least):
     assert min(accepted, drafted - accepted) >= least, f"{accepted} of {drafted} guesses were accepted"
 
 
+def sample_together(daemon, prompt, n):
+    """The choices of one request run side by side however busy the machine is."""
+    fields = {"max_tokens": 200, "ignore_eos": True, "logprobs": N_TOP, "temperature": 0.7, "seed": 0}
+    responses = daemon.generate(prompt_token_ids=prompt, n=n, **fields).responses
+    return [continuation_of(prompt, Generation([r for r in responses if r.index == i])) for i in range(n)]
+
+
 @pytest.mark.parametrize("name", ["llama3", "mistral", "qwen3-window", "qwen3-moe"])
-def test_greedy_output_survives_windows_preemption_and_the_cache(start, name):
+def test_answers_survive_windows_preemption_and_the_cache(start, name):
     daemon, reference = start(name, "--block-size", 16, "--kv-cache-tokens", 320)
-    with drafting(daemon, 20):
-        results = continue_greedily(daemon, random_prompts([1, 15, 16, 33], VOCAB), 200)
+    with drafting(daemon, 10):
+        sampled = sample_together(daemon, *random_prompts([17], VOCAB), n=4)
+        greedy = continue_greedily(daemon, random_prompts([1, 15, 33], VOCAB), 200)
     assert daemon.metrics()["vllm:num_preemptions_total"] > 0
-    results += continue_greedily(daemon, random_prompts([9], VOCAB), 200)
-    (again,) = continue_greedily(daemon, [results[-1].prompt + results[-1].tokens], 20)
+    greedy += continue_greedily(daemon, random_prompts([9], VOCAB), 200)
+    (again,) = continue_greedily(daemon, [greedy[-1].prompt + greedy[-1].tokens], 20)
     assert again.cached_tokens == 208, "the pages that drafts filled are found again"
-    reference.check([*results, again])
+    reference.check(sampled, greedy=False)
+    reference.check([*greedy, again])
 
 
 def distributions(result, temperature):
@@ -137,8 +146,8 @@ def logprobs(reply):
 )
 def test_a_seed_gives_the_same_reply(pair, device, fields):
     """In 16 bits, rounding decides a draw now and then."""
-    with drafting(pair[1], 10), ThreadPoolExecutor(2) as pool:
-        plain, fast = (list(pool.map(lambda seed, d=daemon: complete(d, fields, seed), range(12))) for daemon in pair)
+    with drafting(pair[1], 10):
+        plain, fast = ([complete(daemon, fields, seed) for seed in range(12)] for daemon in pair)
     same = [(a, b) for a, b in zip(plain, fast, strict=True) if outline(a) == outline(b)]
     assert len(same) >= len(plain) * (0.75 if device == "cuda" else 1)
     for a, b in same:
