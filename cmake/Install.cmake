@@ -12,7 +12,8 @@ install(TARGETS paged COMPONENT program)
 
 # NVIDIA's libraries are looked for beside the module, and then where the build found them.
 if(TARGET paged_cuda)
-    set_target_properties(paged_cuda PROPERTIES INSTALL_RPATH "$ORIGIN" INSTALL_RPATH_USE_LINK_PATH ON
+    get_filename_component(cudnn_folder ${CUDNN_LIBRARY} DIRECTORY)
+    set_target_properties(paged_cuda PROPERTIES INSTALL_RPATH "$ORIGIN;${cudnn_folder};${CUDAToolkit_LIBRARY_DIR}"
                                                 BUILD_WITH_INSTALL_RPATH ON)
     install(TARGETS paged_cuda LIBRARY DESTINATION ${module_folder} COMPONENT cuda)
 endif()

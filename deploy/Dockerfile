@@ -57,8 +57,9 @@ CMD ["serve"]
 FROM runtime AS cuda
 COPY --from=build-cuda /out /usr/local
 # The host brings the driver: NVIDIA's container toolkit reads these two variables, and GKE mounts it at that path.
-ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
-    PAGED_DEVICE=cuda
+# NVRTC finds its built-ins only on the library path.
+ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility PAGED_DEVICE=cuda \
+    LD_LIBRARY_PATH=/usr/local/lib/paged:/usr/local/nvidia/lib64
 
 FROM runtime AS cpu
 COPY --from=build-cpu /out /usr/local

@@ -41,11 +41,15 @@ def test_they_suffice_and_all_are_loaded(prefix, tmp_path):
     model = write_tiny_model(
         tmp_path / "model", hidden_size=1024, num_attention_heads=8, num_key_value_heads=2, head_dim=128
     )
-    # Only the driver may come from the library path.
+    # The image's library path: its own folder, and the driver's.
     drivers = [
         folder for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if Path(folder, "libcuda.so.1").exists()
     ]
-    env = {"LD_LIBRARY_PATH": ":".join(drivers), "HOME": str(tmp_path), "PAGED_PLAN_DIR": str(tmp_path / "plans")}
+    env = {
+        "LD_LIBRARY_PATH": ":".join([str(prefix / "lib/paged"), *drivers]),
+        "HOME": str(tmp_path),
+        "PAGED_PLAN_DIR": str(tmp_path / "plans"),
+    }
     common = [model, "--load-format=dummy", "--device=cuda", "--kv-cache-tokens=8192", "--max-num-seqs=4"]
     loaded = set()
     for flags in VARIANTS:
