@@ -52,6 +52,7 @@ if(TARGET paged_cuda)
 endif()
 target_link_libraries(engine_test_engine PRIVATE faults_helpers)
 target_link_libraries(attention_test_sdpa_cache PRIVATE faults_helpers)
+target_link_libraries(attention_test_cpu_sdpa PRIVATE faults_helpers)
 
 # The device and attention suites run again on the narrower instruction sets and on a GPU, where there is one.
 target_link_libraries(attention_helpers PUBLIC device_helpers)
@@ -66,6 +67,8 @@ foreach(test device_test_linear device_test_rows device_test_store_kv device_tes
     pd_add_test_variant(${test} avx2 PAGED_CPU_ISA=avx2)
     pd_add_test_variant(${test} cuda PD_TEST_DEVICE=cuda)
 endforeach()
+pd_add_test_variant(attention_test_cpu_sdpa portable PAGED_CPU_ISA=portable)
+pd_add_test_variant(attention_test_cpu_sdpa avx2 PAGED_CPU_ISA=avx2)
 pd_add_test_variant(device_test_chain cuda PD_TEST_DEVICE=cuda)
 pd_add_test_variant(attention_test_batcher cuda PD_TEST_DEVICE=cuda)
 pd_add_test_variant(device_test_memory cuda PD_TEST_DEVICE=cuda)

@@ -1,8 +1,9 @@
 """attention/paged_attention.h through ctypes. Names are the header's, without their prefix."""
 
 import ctypes
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from ctypes import (
     POINTER,
     Structure,
@@ -23,6 +24,7 @@ from ctypes import (
 from enum import IntEnum
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 Status = IntEnum("Status", "OK INVALID UNSUPPORTED PENDING NO_MEMORY NO_DEVICE FAILED", start=0)
 Backend = IntEnum("Backend", "AUTO CUDNN NATIVE", start=0)
@@ -209,6 +211,13 @@ class Library:
             yield handle
         finally:
             free(handle)
+
+    @contextmanager
+    def open_cpu_up_to(self, isa: str, **config: Any) -> Iterator[c_void_p]:
+        with ExitStack() as stack:
+            with mock.patch.dict(os.environ, PAGED_CPU_ISA=isa):
+                context = stack.enter_context(self.open("cpu", **config))
+            yield context
 
     def open(self, device: str, **config: Any) -> Any:
         """This and the next four give a handle to a `with` block, and free it afterwards."""

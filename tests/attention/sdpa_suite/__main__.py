@@ -15,6 +15,7 @@ import sys
 import time
 import traceback
 from collections import Counter, deque
+from contextlib import ExitStack
 from multiprocessing.connection import wait
 from pathlib import Path
 
@@ -41,15 +42,26 @@ def verdict_of(job, target):
     return "passed", ""
 
 
+def open_contexts(stack, library, options):
+    """The device's own, and on the CPU one for each narrower instruction set."""
+    openings = [library.open(options.device, threads=options.threads)]
+    if options.device == "cpu":
+        openings += [library.open_cpu_up_to(isa, threads=options.threads) for isa in ("avx2", "portable")]
+    contexts = {}
+    for context in map(stack.enter_context, openings):
+        contexts.setdefault(library.context_identity(context).decode(), context)
+    return contexts
+
+
 def serve(connection, jobs, options):
     library = sdpa.Library(options.build)
-    with library.open(options.device, threads=options.threads) as context:
-        identity = library.context_identity(context).decode()
-        while (index := connection.recv()) is not None:
-            job = jobs[index]
-            verdict, detail = verdict_of(
-                job, Target(library, context, options.device, sdpa.Backend[job.backend.upper()])
-            )
+    with ExitStack() as stack:
+        contexts = open_contexts(stack, library, options)
+        identity, (context, *narrower) = next(iter(contexts)), contexts.values()
+        while True:
+            job = jobs[connection.recv()]
+            target = Target(library, context, options.device, sdpa.Backend[job.backend.upper()], narrower)
+            verdict, detail = verdict_of(job, target)
             try:
                 library.synchronize(context, None)
             except sdpa.Error as error:

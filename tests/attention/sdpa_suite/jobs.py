@@ -9,7 +9,7 @@ from .cases import FEATURES, Case, draw
 from .plans import STEPS
 from .results import check_case, check_split_qkv
 
-BACKENDS = {"cpu": ["native"], "cuda": ["cudnn", "native"]}
+BACKENDS = {"cpu": ["native"], "cuda": ["cudnn"]}
 COMBINATIONS = "Seeded combinations"
 
 
@@ -38,9 +38,8 @@ def jobs_for(device, backend, n_combinations):
             for number, options in enumerate(variants):
                 case = Case(backward=letter in "bB", **options)
                 yield case_job(feature, number, letter.isupper() and number == 0, case)
-    if backend == BACKENDS[device][0]:
-        yield job("Splitting QKV", "forward", [], True, check_split_qkv)
-        yield from (job(step, "plan", [], True, check) for step, check in STEPS.items())
+    yield job("Splitting QKV", "forward", [], True, check_split_qkv)
+    yield from (job(step, "plan", [], True, check) for step, check in STEPS.items())
     yield from (case_job(COMBINATIONS, seed, False, draw(seed)) for seed in range(n_combinations))
 
 

@@ -1,7 +1,6 @@
 """A plan's life, step by step. Whatever plan comes out of a step has to compute rightly."""
 
 import ctypes
-import os
 import random
 import tempfile
 import time
@@ -191,12 +190,11 @@ def saved_plans(target):
 def foreign_plans(target):
     """The stranger is a CPU that is held to its portable code."""
     library, rebuilt, problem = target.library, ctypes.c_bool(False), pose(target, FORWARD)
-    os.environ["PAGED_CPU_ISA"], before = "portable", os.environ.get("PAGED_CPU_ISA")
-    try:
-        with library.open("cpu") as stranger, library.cached_plan(stranger, problem.desc, sdpa.Backend.AUTO) as plan:
-            saved, identity = library.saved(plan), library.context_identity(stranger)
-    finally:
-        os.environ.update(PAGED_CPU_ISA=before) if before else os.environ.pop("PAGED_CPU_ISA")
+    with (
+        library.open_cpu_up_to("portable") as other,
+        library.cached_plan(other, problem.desc, sdpa.Backend.AUTO) as plan,
+    ):
+        saved, identity = library.saved(plan), library.context_identity(other)
     with library.loaded_plan(target.context, saved, rebuilt) as plan:
         assert rebuilt.value == (identity != library.context_identity(target.context))
         check_plan(target, plan, problem)

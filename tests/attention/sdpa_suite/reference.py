@@ -113,7 +113,7 @@ class Values:
         return {name: x.to(dtype, copy=True).requires_grad_(self.case.backward) for name, x in self.inputs.items()}
 
     def gradients(self, out, leaves):
-        out.backward(leaves["d_o"].detach())
+        (out * leaves["d_o"].detach()).sum().backward()  # passing dO instead costs an import of a second
         return {name: leaves[of].grad.double() for name, of in GRADIENTS.items() if of in leaves}
 
     def by_definition(self):

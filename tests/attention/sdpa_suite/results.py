@@ -7,6 +7,7 @@ import torch
 
 from support import sdpa
 
+from .cases import FP8
 from .memory import DTYPES, Placed, workspace
 from .problem import OFFSET, SEED, Problem
 from .reference import Values, rounded
@@ -22,6 +23,7 @@ class Target:
     context: object
     device: str
     backend: sdpa.Backend
+    narrower: tuple = ()  # contexts on the CPU's other instruction sets
 
     def cached_plan(self, desc):
         return self.library.cached_plan(self.context, desc, self.backend)
@@ -140,19 +142,54 @@ def check_plan(target, plan, problem, label=""):
         assert_same_bits(got, target.execute(plan, problem), f"{label}from run to run")
 
 
+def check_invariance(target, problem):
+    """Runs of one sequence's queries, computed alone as a decode or a chunk would be, must keep their bits."""
+    c, whole = problem.case, problem.values
+    with target.cached_plan(problem.desc) as plan:
+        want = target.execute(plan, problem)["o"][-1]
+    n_queries, n_keys = whole.q_lengths[-1], whole.kv_lengths[-1]
+    for first, end in {(n_queries - 1, n_queries), (n_queries // 3, n_queries // 2 + 1), (0, 1)}:
+        kv_len = n_keys - n_queries + end
+        if kv_len < 1:
+            continue
+        part = Values(replace(c, batch=1, q_len=end - first, kv_len=kv_len, layout="bshd", strides=""))
+        part.inputs["q"] = whole.inputs["q"][-1:, :, first:end]
+        part.inputs |= {name: whole.inputs[name][-1:, :, :kv_len] for name in "kv"}
+        part.scales, part.slopes = whole.scales, whole.slopes
+        alone = Problem(part, part.by_definition(), target.device)
+        with target.cached_plan(alone.desc) as plan:
+            got = target.execute(plan, alone)["o"][0]
+        assert torch.equal(got, want[:, first:end]), f"queries {first} to {end} differ when computed alone"
+
+
+def can_be_chunked(c):
+    by_place = c.bias or c.mask or c.philox or c.dropout_mask or c.empty
+    return c.causal and c.bottom_right and not (by_place or c.right_bound or c.type in FP8)
+
+
+def check_engines(target, problem, label):
+    """The CPU's cost nothing to build, so all of them run. The smaller cases run on every instruction set."""
+    small = math.prod(problem.values.grid_shape("bhqk")) <= 125_000
+    for context in (target.context, *(target.narrower if small else ())):
+        own = replace(target, context=context)
+        with own.own_plan(problem.desc) as plan:
+            for index, engine in enumerate(own.library.engines(plan)):
+                own.library.select(plan, index)
+                check_plan(own, plan, problem, f"{label}{engine.name.decode()}: ")
+
+
 def check_case(target, case):
-    """The CPU's engines cost nothing to build, so all of them run."""
     for shape in case.series():
         problem = pose(target, shape)
         label = f"{shape.batch} x {shape.q_len} x {shape.kv_len}: " if case.dynamic_shapes else ""
-        if target.device != "cpu":
+        if target.device == "cpu":
+            check_engines(target, problem, label)
+        else:
             with target.cached_plan(problem.desc) as plan:
                 check_plan(target, plan, problem, label)
-            continue
-        with target.own_plan(problem.desc) as plan:
-            for index, engine in enumerate(target.library.engines(plan)):
-                target.library.select(plan, index)
-                check_plan(target, plan, problem, f"{label}{engine.name.decode()}: ")
+        if case.invariant and can_be_chunked(case):
+            for context in (target.context, *target.narrower):
+                check_invariance(replace(target, context=context), problem)
 
 
 def check_split_qkv(target):
