@@ -52,5 +52,5 @@ def test_a_clone_installs_itself_and_serves(tool, tiny_model, tmp_path):
     """It holds what has been committed."""
     root = Root.bare(tmp_path / "root", model=tiny_model)
     tool("git", "clone", "--depth=1", CHECKOUT.as_uri(), root.folder / "clone")
-    root.run("/clone/dev install; rm -r /clone")
+    root.run("/clone/dev install; mv /clone /elsewhere")
     assert_serves(root, "paged", tmp_path)

@@ -13,7 +13,7 @@ import grpc
 import pytest
 
 from support.daemon import wait_until
-from support.openai_http import CHAT, parse_events
+from support.openai_http import CHAT, COMPLETIONS, parse_events
 from support.servers import free_port, listening
 from support.tiny_model import write_tiny_model
 
@@ -114,6 +114,23 @@ def test_a_rolling_restart_fails_no_request(serve, tiny_model, proxy, pb):
         counts = sum((Counter(client.result()) for client in clients), Counter())
     print(f"\nno failure in {counts.total()} requests: {dict(counts)}")
     assert len(counts) == 3
+
+
+def test_streams_outlast_their_replicas_leaving(serve, tiny_model, proxy, pb):
+    """The replies are larger than the buffers on their way, so they last until they are read."""
+    replica = serve(tiny_model, *FLAGS, "--shutdown-delay=2", "--shutdown-timeout=300")
+    address = proxy([replica] * 3)
+    fields = {"prompt": "a", "n": 32, "max_tokens": 1000, "ignore_eos": True, "logprobs": 20}
+    with closing(Client("http", address, pb)) as http_client, closing(Client("grpc", address, pb)) as grpc_client:
+        http_client.link.request("POST", COMPLETIONS, json.dumps(fields | {"stream": True}))
+        response = http_client.link.getresponse()
+        call = pb.stub(grpc_client.link, "paged.v1.Inference").Generate(pb.GenerateRequest(**fields))
+        first = next(call)
+        replica.process.terminate()
+        replica.wait_for_log("shutting down; 2 running requests")
+        assert sum(bool(event["choices"][0]["finish_reason"]) for event in parse_events(response.read())) == 32
+        assert len(first.token_ids) + sum(len(message.token_ids) for message in call) == 32 * 1000
+    assert replica.process.wait(60) == 0
 
 
 def hit_rate(address, pb, protocol, seed, names_sessions):
