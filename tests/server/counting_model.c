@@ -1,6 +1,8 @@
 #include "tests/server/counting_model.h"
 
-enum { PAGE_TOKENS = 16, N_PAGES = 64, MAX_SEQ_TOKENS = 128 };
+#include "tests/server/tiny_sessions.h"
+
+enum { PAGE_TOKENS = TINY_PAGE_TOKENS, N_PAGES = 64, MAX_SEQ_TOKENS = 128 };
 
 static pd_status count_call(counting_model *model, pd_error *err) {
     return ++model->n_calls == model->failing_call ? pd_fail(err, PD_DEVICE, "the device is on fire") : PD_OK;
@@ -81,6 +83,7 @@ pd_status counting_model_load(void *context, pd_generator_config *out, pd_error 
     pd_engine_config config = pd_engine_default_config();
     PD_TRY(pd_tokenizer_load(COUNTING_MODEL_FOLDER, &model->tokenizer, err));
     PD_TRY(pd_chat_template_load(COUNTING_MODEL_FOLDER, NULL, &model->chat_template, err));
+    PD_TRY(tiny_sessions_load(N_PAGES, &model->pool, &config, err));
     PD_TRY(pd_engine_new(&model->stepper, &config, &model->engine, err));
     *out = (pd_generator_config){.engine = model->engine,
                                  .tokenizer = model->tokenizer,
@@ -101,6 +104,7 @@ pd_status counting_model_load(void *context, pd_generator_config *out, pd_error 
 
 void counting_model_free(counting_model *model) {
     pd_engine_free(model->engine);
+    pd_model_free(model->pool);
     if (model->chat_template) pd_chat_template_free(model->chat_template);
     pd_tokenizer_free(model->tokenizer);
 }

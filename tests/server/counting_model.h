@@ -4,6 +4,7 @@
 #ifndef PD_TESTS_SERVER_COUNTING_MODEL_H
 #define PD_TESTS_SERVER_COUNTING_MODEL_H
 
+#include "model/model.h"
 #include "server/generation/generation.h"
 
 /* From the checkout's root. Its config.json is of a real model that could take this one's place. */
@@ -26,6 +27,7 @@ typedef struct {
     counting_results results[PD_MAX_STEPS_IN_FLIGHT + 1];
     pd_tokenizer *tokenizer;
     pd_chat_template *chat_template;
+    pd_model *pool; /* for attention sessions */
     pd_engine *engine;
 } counting_model;
 
