@@ -61,7 +61,9 @@ static pd_status check_support(const pd_attender_state *self, pd_error *err) {
 
 static pd_status open_device(pd_attender_state *self, pd_error *err) {
     PD_TRY(check_support(self, err));
-    PD_TRY(pd_device_open(&self->base.setup.device, &self->device, err));
+    pd_device *device;
+    PD_TRY(pd_device_open(&self->base.setup.device, &device, err));
+    self->device = device;
     pd_sdpa_config config = {.cache_capacity = CACHED_PLANS, .plan_dir = self->base.setup.plan_dir};
     pd_status status = allocate_all(self, err);
     if (status == PD_OK) status = pd_sdpa_context_on(self->device, &config, &self->context, err);
@@ -98,6 +100,7 @@ static pd_sdpa_desc describe(const pd_attender_state *self, const pd_attend_opti
         .alibi = options->alibi,
         .ragged_q = is_ragged,
         .stats = true,
+        .loose_rows = true,
         .invariant = self->base.setup.device.deterministic,
     };
 }
@@ -160,6 +163,8 @@ static pd_status new_variant(pd_attender *attender, const pd_attend_options *opt
         *out = variant;
     else
         free_variant(attender, variant);
+    if (status == PD_UNSUPPORTED)
+        pd_error_prefix(err, "this server's device, pool and back end cannot run the session");
     return status;
 }
 

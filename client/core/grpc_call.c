@@ -255,15 +255,15 @@ pd_call *pd_call_grpc(pd_channel *channel, const pd_grpc_call_options *options, 
     return &call->base;
 }
 
-void pd_call_write(pd_call *base, const pb_msgdesc_t *type, const void *message) {
-    grpc_call *call = (grpc_call *)base;
-    PD_ASSERT(call->writes_more);
-    call->writes_more = message != NULL;
-    if (!call->link) return;
-    if (message) pd_grpc_frame(&base->request, type, message);
-    /* It also fails, harmlessly, if the stream was not waiting for us. */
-    if (base->request.failed || nghttp2_session_resume_data(call->link->session, call->stream_id) == NGHTTP2_ERR_NOMEM)
-        pd_call_fail(base, PD_NO_MEMORY, "out of memory");
+void pd_call_write(pd_call *call, const pb_msgdesc_t *type, const void *message) {
+    grpc_call *self = (grpc_call *)call;
+    PD_ASSERT(self->writes_more);
+    self->writes_more = message != NULL;
+    if (!self->link) return;
+    if (message) pd_grpc_frame(&call->request, type, message);
+    /* Resuming also fails, harmlessly, if the stream was not waiting for us. */
+    if (call->request.failed || nghttp2_session_resume_data(self->link->session, self->stream_id) == NGHTTP2_ERR_NOMEM)
+        pd_call_fail(call, PD_NO_MEMORY, "out of memory");
     else
-        send_frames(call->link);
+        send_frames(self->link);
 }

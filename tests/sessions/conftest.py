@@ -19,4 +19,6 @@ def service(session_serve, geometry_model):
 
 @pytest.fixture
 def start(serve, geometry_model):
-    return lambda *flags: serve(geometry_model, "--attention-only", "--block-size", 16, "--kv-cache-tokens", 4096, *flags)
+    return lambda *flags: serve(
+        geometry_model, "--attention-only", "--block-size", 16, "--kv-cache-tokens", 4096, *flags
+    )

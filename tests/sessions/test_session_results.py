@@ -41,6 +41,9 @@ def test_any_tensor_type_on_any_pool(start, pytestconfig, pool):
 
 def test_an_fp8_pool_rounds_keys_and_values(start):
     service = Service(start("--kv-cache-dtype", "fp8"))
+    if service.on_gpu:
+        refusal("INVALID_ARGUMENT", "cannot run the session", service.open)
+        return
     session = service.open()
     arrays = session.draw(40)
     exact = {name: np.round(array * 4) / 4 for name, array in arrays.items()}  # FP8 holds these

@@ -206,4 +206,6 @@ def test_work_and_results_are_bounded(start):
     case = Case(Service(start("--max-body-bytes", 1 << 24)))
     long, short = dict.fromkeys("qkv", zeros(1 << 20, 1, 1)), dict.fromkeys("qkv", zeros(5000, 1, 1))
     refusal("RESOURCE_EXHAUSTED", "products", case.call, long)
-    refusal("RESOURCE_EXHAUSTED", "the results take", case.call, short, dropout_probability=0.5, return_dropout_mask=True)
+    refusal(
+        "RESOURCE_EXHAUSTED", "the results take", case.call, short, dropout_probability=0.5, return_dropout_mask=True
+    )

@@ -129,7 +129,11 @@ class Session:
     def draw(self, n_keys: int, n_queries: int | None = None) -> dict[str, Any]:
         g, rng = self.service.geometry, self.service.rng
         q = noise(rng, n_keys if n_queries is None else n_queries, g.q_heads, g.head_dim)
-        return {"q": q, "k": noise(rng, n_keys, g.kv_heads, g.head_dim), "v": noise(rng, n_keys, g.kv_heads, g.head_dim)}
+        return {
+            "q": q,
+            "k": noise(rng, n_keys, g.kv_heads, g.head_dim),
+            "v": noise(rng, n_keys, g.kv_heads, g.head_dim),
+        }
 
     def request(self, arrays: dict[str, Any], dtype: str = "F32", **fields: Any) -> Any:
         tensors = {name: self.service.tensor(array, dtype) for name, array in arrays.items()}
