@@ -24,6 +24,7 @@ lint_packages=(clang-format-14:clang-format-14 clang-tidy-14:clang-tidy-14 shell
 test_libraries=(
     torch=2 transformers=5 huggingface_hub=1 jinja2=3 numpy=2 openai=2 jsonschema=4 h2=4 prometheus_client=0 pyyaml=6
     pytest=9 pytest-xdist=3 grpcio=1 grpcio-tools=1 grpcio-reflection=1 grpcio-health-checking=1
+    compressed-tensors=0
 )
 lint_libraries=(ruff=0.16 mypy=1 numpy=2)
 
@@ -121,17 +122,20 @@ EOF
 }
 
 install_with_micromamba() {
-    local pin verb=create specs=(python=3.12 pip) add_ons=() grpc_version
+    local pin verb=create specs=(python=3.12 pip) add_ons=() from_pypi=() grpc_version
     for pin; do
         case $pin in
         torch=*) specs+=("pytorch=${pin#*=}.*=cpu*") ;;
         grpcio=*) specs+=("$pin.*" grpcurl) ;;
         grpcio-reflection=* | grpcio-health-checking=*) add_ons+=("${pin%=*}") ;;
+        # conda-forge's own holds transformers below 5.
+        compressed-tensors=*) specs+=(loguru psutil pydantic) from_pypi+=("${pin/=/==}.*") ;;
         *) specs+=("$pin.*") ;;
         esac
     done
     if [[ -d $references/conda-meta ]]; then verb=install; fi
     micromamba $verb --yes --quiet --prefix "$references" --channel conda-forge "${specs[@]}" </dev/null
+    if ((${#from_pypi[@]})); then "$references/bin/python" -m pip install --quiet --no-deps "${from_pypi[@]}"; fi
     ((${#add_ons[@]})) || return 0
     # These are pure Python, and not on every conda mirror. They must be no newer than grpcio.
     grpc_version=$("$references/bin/python" -c 'import grpc; print(grpc.__version__)')
