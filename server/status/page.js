@@ -177,14 +177,9 @@ function askForKey(complaint) {
 
 // The metrics need no key, but whoever has none is shown nothing.
 async function introduce() {
-  const models = await call("v1/models").then(
-    (response) => response.json(),
-    (error) => (error.status === 404 ? {} : Promise.reject(error)),
-  );
-  model = models.data?.[0] ?? {};
-  show("model", model.id ?? "");
+  [model] = (await (await call("v1/models")).json()).data;
+  show("model", model.id);
   element("live").hidden = false;
-  element("chat").hidden = !model.id;
   element("forget").hidden = !key;
   if (key) sessionStorage.setItem("key", key);
 }
@@ -194,8 +189,8 @@ async function refresh() {
   const metrics = parseMetrics(await (await call("metrics")).text());
   const state = await call("health").then(() => "ready", (error) => error.message);
   if (!model) return; // the key was forgotten meanwhile
-  const context = model.max_model_len ? `${count(model.max_model_len)} tokens of context, ` : "";
-  show("details", `${context}version ${metrics.label("paged:build_info", "version")}`);
+  const version = metrics.label("paged:build_info", "version");
+  show("details", `${count(model.max_model_len)} tokens of context, version ${version}`);
   showState(state);
   record(metrics);
   drawLoad(metrics);

@@ -111,3 +111,11 @@ def test_it_fits_a_phone(browser, tiny_daemon):
     browser.expect("#state", "ready")
     assert browser.evaluate("document.documentElement.scrollWidth <= innerWidth")
     browser.devtools("Emulation.clearDeviceMetricsOverride")
+
+
+@pytest.mark.full
+def test_a_daemon_that_only_attends_shows_its_pool_and_says_why_it_cannot_chat(browser, serve, tiny_model):
+    browser.open(serve(tiny_model, "--attention-only", "--kv-cache-tokens=1024").url)
+    browser.expect("#state, #free", "ready", "16")
+    browser.type("#message", "Hello" + ENTER)
+    wait_until(lambda: "--attention-only" in "".join(browser.texts("#transcript .error")), "the reason")
