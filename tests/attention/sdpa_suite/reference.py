@@ -139,6 +139,7 @@ class Values:
         as with a single key, the error is still that of rounding this sum. These are its sizes in each gradient."""
         taken = results["s"] * (self.inputs["d_o"] * results["o"]).norm(dim=-1, keepdim=True)
         sizes = {"d_q": taken @ k * self.scale, "d_k": taken.mT @ self.inputs["q"] * self.scale}
+        sizes["d_p"] = taken * self.scale
         if self.case.bias:
             by_row = taken.sum_to_size(*taken.shape[:3], self.inputs["bias"].shape[3])
             sizes["d_bias"] = by_row.square().sum_to_size(self.inputs["bias"].shape).sqrt()

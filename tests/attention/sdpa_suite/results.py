@@ -78,7 +78,8 @@ def complaints(problem, got, want):
             yield name, difference(result, want[name], rounding, problem.values.cancelled.get(name))
         elif AMAX_OF.get(name) in want and not (name == "amax_s" and problem.values.kept is not None):
             largest = want[AMAX_OF[name]].abs().max().item()
-            close = math.isclose(result.item(), largest, rel_tol=2 * rounding, abs_tol=rounding * (largest < 0.01))
+            cancelled = problem.values.cancelled.get(AMAX_OF[name], torch.zeros(1)).abs().max().item()
+            close = math.isclose(result.item(), largest, rel_tol=2 * rounding, abs_tol=2 * rounding * cancelled + 1e-6)
             yield name, None if close else f"{result.item():.5g} for {largest:.5g}"
     visible = problem.values.geometry()[0]
     for name in {"o", "d_q"} & got.keys():
