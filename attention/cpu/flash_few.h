@@ -6,7 +6,7 @@
 #include "attention/cpu/flash_scores.h"
 
 /* Each query of a band has four sums in registers. */
-enum { MAX_BAND = VEC_REGISTERS > 16 ? 4 : 3, CACHE_LINE = 64 };
+enum { MAX_BAND = VEC_REGISTERS > 16 ? 4 : 3 };
 
 /* Pages lie anywhere, so the processor cannot foresee them: while the keys are read the values are fetched, and while
  * the values are read, the next block's keys. */
@@ -19,10 +19,6 @@ typedef struct {
     float *q, *sums; /* rows */
     float *weights;  /* [query][key] */
 } band;
-
-VEC_INLINE void fetch_soon(const char *from, size_t bytes) {
-    VEC_UNROLL for (size_t at = 0; at < bytes; at += CACHE_LINE) __builtin_prefetch(from + at, 0, 2);
-}
 
 VEC_INLINE void score_four_keys(const band *b, size_t first, size_t n_queries, pd_dtype type) {
     const size_t size = pd_dtype_size(type);

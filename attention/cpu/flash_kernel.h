@@ -27,12 +27,14 @@ VEC_INLINE bool store_elements(char *to, vec v, pd_sdpa_type type) {
     }
 }
 
+/* The last vector overlaps the one before. */
 static void write_row(char *to, pd_sdpa_type type, int64_t stride, const float *from, size_t count, float gain) {
-    size_t i = 0;
-    if (fits_vectors(type, stride))
-        while (i + VEC_LANES <= count && store_elements(to + i * stride, vec_load(from + i) * gain, type))
-            i += VEC_LANES;
-    if (i < count) pd_flash_write_elements(to + i * stride, type, stride, from + i, count - i, gain);
+    const size_t last = count - VEC_LANES;
+    if (count >= VEC_LANES && fits_vectors(type, stride) &&
+        store_elements(to + last * stride, vec_load(from + last) * gain, type))
+        for (size_t i = 0; i < last; i += VEC_LANES) store_elements(to + i * stride, vec_load(from + i) * gain, type);
+    else
+        pd_flash_write_elements(to, type, stride, from, count, gain);
 }
 
 #endif

@@ -6,7 +6,7 @@
 #include "attention/cpu/flash.h"
 #include "device/cpu/vector.h"
 
-enum { TILE_QUERIES = PD_FLASH_TILE_QUERIES, BLOCK_KEYS = PD_FLASH_BLOCK_KEYS };
+enum { TILE_QUERIES = PD_FLASH_TILE_QUERIES, BLOCK_KEYS = PD_FLASH_BLOCK_KEYS, CACHE_LINE = 64 };
 
 /* Runs the statement with `constant` as the type, which makes a copy of its loops for each. */
 #define FOR_TYPE(type, constant, statement)             \
@@ -38,11 +38,23 @@ static inline bool fits_vectors(pd_sdpa_type type, int64_t stride) {
     return type != PD_SDPA_FP8_E5M2 && stride == (int64_t)pd_sdpa_type_size(type);
 }
 
+/* The last vector overlaps the one before. */
+VEC_INLINE void read_vectors(float *to, const char *from, size_t count, pd_dtype type) {
+    const size_t size = pd_dtype_size(type), last = count - VEC_LANES;
+    for (size_t i = 0; i < last; i += VEC_LANES) vec_store(to + i, load_elements(from + i * size, type));
+    vec_store(to + last, load_elements(from + last * size, type));
+}
+
 static void read_row(float *to, const char *from, pd_sdpa_type type, int64_t stride, size_t count) {
-    const size_t n = fits_vectors(type, stride) ? count / VEC_LANES * VEC_LANES : 0;
-    FOR_TYPE(pd_flash_dtype(type), t,
-             for (size_t i = 0; i < n; i += VEC_LANES) vec_store(to + i, load_elements(from + i * stride, t)))
-    if (n < count) pd_flash_read_elements(to + n, from + n * stride, type, stride, count - n);
+    if (count >= VEC_LANES && fits_vectors(type, stride)) {
+        FOR_TYPE(pd_flash_dtype(type), t, read_vectors(to, from, count, t))
+    } else {
+        pd_flash_read_elements(to, from, type, stride, count);
+    }
+}
+
+VEC_INLINE void fetch_soon(const char *from, size_t bytes) {
+    VEC_UNROLL for (size_t at = 0; at < bytes; at += CACHE_LINE) __builtin_prefetch(from + at, 0, 2);
 }
 
 /* With zeros up to a whole vector. */

@@ -67,9 +67,12 @@ static void make_addends(const pd_flash_tile *tile, const pd_flash_query *query,
     for (size_t i = 0; i < BLOCK_KEYS; i += VEC_LANES) vec_store(row + i, vec_splat(0));
     if (args->bias) {
         const int64_t size = (int64_t)pd_sdpa_type_size(d->bias_type);
-        const int64_t first = grid_offset(d->bias.strides, tile, query, block->base + block->from);
-        read_row(row + block->from, (const char *)args->bias + first * size, d->bias_type, d->bias.strides[3] * size,
-                 block->to - block->from);
+        const int64_t stride = d->bias.strides[3] * size;
+        const char *first = (const char *)args->bias + grid_offset(d->bias.strides, tile, query, block->base) * size;
+        read_row(row + block->from, first + block->from * stride, d->bias_type, stride, block->to - block->from);
+        /* A tile reads more rows side by side than the processor can follow. */
+        for (int64_t at = 0; at < BLOCK_KEYS * size && stride == size; at += CACHE_LINE)
+            fetch_soon(first + BLOCK_KEYS * size + at, 1);
     }
     if (d->alibi) {
         vec_i32 distance = vec_lane_numbers() + (block->base - (query->token + tile->seq.diagonal));
