@@ -28,6 +28,18 @@ static inline bool pd_utf8_valid(pd_str text) { return pd_utf8_valid_prefix(text
 /* Appends `bytes` with U+FFFD for what is invalid, as Python's decode(errors="replace") does. */
 void pd_utf8_append_lossy(pd_buf *out, pd_str bytes);
 
+/* For "%.*s" in an error message: the start of a client's text, cut between characters. */
+#define PD_QUOTED(text) pd_utf8_quoted_size(text), (text).data
+static inline int pd_utf8_quoted_size(pd_str text) {
+    enum { MAX_QUOTED_BYTES = 80 };
+    if (text.size > MAX_QUOTED_BYTES) text.size = MAX_QUOTED_BYTES;
+    return (int)pd_utf8_valid_prefix(text);
+}
+
+static inline bool pd_str_equal(pd_str a, pd_str b) {
+    return a.size == b.size && (!a.size || __builtin_memcmp(a.data, b.data, a.size) == 0);
+}
+
 /* These three take valid text. */
 size_t pd_utf8_count(pd_str text);
 static inline bool pd_utf8_is_continuation(char byte) { return ((uint8_t)byte & 0xc0) == 0x80; }

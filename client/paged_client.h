@@ -107,6 +107,13 @@ typedef struct {
     const char *model;
     const char *cache_salt;
     const char *chat_template_kwargs; /* a JSON object */
+
+    /* At most one of these four holds the text to a form. */
+    const char *json_schema;
+    const char *regex;
+    const char *const *choice;
+    size_t n_choice;
+    bool json_object;
 } pd_client_request;
 
 /* What is new in one choice. The strings are never NULL, end in a NUL, and may hold NULs before that. */

@@ -23,16 +23,20 @@ static pd_str text_of(const char *text) { return text ? pd_str_of(text) : (pd_st
 static pd_status convert_lists(const pd_client_request *request, paged_v1_GenerateRequest *message, pd_error *err) {
     paged_v1_Message *messages = calloc(request->n_messages + 1, sizeof *messages);
     pd_str *stop = calloc(request->n_stop + 1, sizeof *stop);
+    pd_str *choice = calloc(request->n_choice + 1, sizeof *choice);
     message->messages.items = messages;
     message->messages.count = request->n_messages;
     message->stop.items = stop;
     message->stop.count = request->n_stop;
-    if (!messages || !stop) return pd_fail_no_memory(err);
+    message->choice.items = choice;
+    message->choice.count = request->n_choice;
+    if (!messages || !stop || !choice) return pd_fail_no_memory(err);
     for (size_t i = 0; i < request->n_messages; i++) {
         messages[i].role = text_of(request->messages[i].role);
         messages[i].content = text_of(request->messages[i].content);
     }
     for (size_t i = 0; i < request->n_stop; i++) stop[i] = text_of(request->stop[i]);
+    for (size_t i = 0; i < request->n_choice; i++) choice[i] = text_of(request->choice[i]);
     return PD_OK;
 }
 
@@ -66,6 +70,9 @@ pd_status pd_client_request_convert(const pd_client_request *given, paged_v1_Gen
         .model = text_of(request.model),
         .cache_salt = text_of(request.cache_salt),
         .chat_template_kwargs = text_of(request.chat_template_kwargs),
+        .json_schema = text_of(request.json_schema),
+        .json_object = request.json_object,
+        .regex = text_of(request.regex),
     };
     return convert_lists(&request, message, err);
 }
@@ -73,4 +80,5 @@ pd_status pd_client_request_convert(const pd_client_request *given, paged_v1_Gen
 void pd_client_request_release(paged_v1_GenerateRequest *message) {
     free((void *)message->messages.items);
     free((void *)message->stop.items);
+    free((void *)message->choice.items);
 }

@@ -51,18 +51,16 @@ static pd_status read_json(const char *path, json_t **out, pd_error *err) {
     return status == PD_NOT_FOUND ? PD_OK : status;
 }
 
-static pd_str text_of(const json_t *string) { return (pd_str){json_string_value(string), json_string_length(string)}; }
-
 static pd_status take_templates(const json_t *config, const char *path, pd_template_files *files, pd_error *err) {
     const json_t *entry = json_object_get(config, "chat_template");
     if (!entry || json_is_null(entry)) return PD_OK;
-    if (json_is_string(entry)) return set_text(&files->standard, text_of(entry), path, err);
+    if (json_is_string(entry)) return set_text(&files->standard, pd_json_text(entry), path, err);
     for (size_t i = 0; i < json_array_size(entry); i++) {
         const json_t *named = json_array_get(entry, i), *text = json_object_get(named, "template");
-        pd_str name = text_of(json_object_get(named, "name"));
+        pd_str name = pd_json_text(json_object_get(named, "name"));
         if (!json_is_string(text)) continue;
-        if (pd_str_is(name, "default")) PD_TRY(set_text(&files->standard, text_of(text), path, err));
-        if (pd_str_is(name, "tool_use")) PD_TRY(set_text(&files->for_tools, text_of(text), path, err));
+        if (pd_str_is(name, "default")) PD_TRY(set_text(&files->standard, pd_json_text(text), path, err));
+        if (pd_str_is(name, "tool_use")) PD_TRY(set_text(&files->for_tools, pd_json_text(text), path, err));
     }
     if (files->standard.is_present) return PD_OK;
     return pd_fail(err, PD_INVALID, "%s: chat_template is neither a string nor a list with a template named default",

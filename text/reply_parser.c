@@ -62,6 +62,15 @@ bool pd_reply_starts_in_reasoning(pd_reply_format format, pd_str prompt) {
            !find(rest, end, MARKERS[THINK_CLOSE]) && !find(rest, end, "<|") && !find(rest, end, "<｜");
 }
 
+pd_thinking pd_reply_thinking(pd_reply_format format, pd_str prompt) {
+    if (!uses(format, THINK_OPEN)) return PD_THINKING_NEVER;
+    if (pd_reply_starts_in_reasoning(format, prompt)) return PD_THINKING_STARTED;
+    while (prompt.size && pd_json_is_space(prompt.data[prompt.size - 1])) prompt.size--;
+    size_t size = PD_MIN(strlen(MARKERS[THINK_CLOSE]), prompt.size);
+    pd_str last = {prompt.data + prompt.size - size, size};
+    return pd_str_is(last, MARKERS[THINK_CLOSE]) ? PD_THINKING_NEVER : PD_THINKING_OPTIONAL;
+}
+
 pd_reply_parser *pd_reply_parser_new(pd_reply_format format, bool starts_in_reasoning) {
     pd_reply_parser *parser = calloc(1, sizeof *parser);
     if (!parser) return NULL;

@@ -44,6 +44,11 @@ bool pd_reply_is_marker(pd_reply_format format, pd_str token);
 /* Whether the rendered prompt ends inside reasoning: with <think>, or with an assistant's unclosed reasoning. */
 bool pd_reply_starts_in_reasoning(pd_reply_format format, pd_str prompt);
 
+typedef enum { PD_THINKING_NEVER, PD_THINKING_OPTIONAL, PD_THINKING_STARTED } pd_thinking;
+
+/* Whether a reply to this prompt may reason. A template turns that off by ending the prompt with </think>. */
+pd_thinking pd_reply_thinking(pd_reply_format format, pd_str prompt);
+
 typedef enum {
     PD_REPLY_REASONING,
     PD_REPLY_CONTENT,

@@ -1,16 +1,7 @@
 #include "server/generation/client_json.h"
 
-#include "base/json_reader.h"
-
 #include <ctype.h>
 #include <string.h>
-
-/* At or beyond the end of the text if there is none. */
-static size_t closing_quote(pd_str text, size_t opening) {
-    size_t i = opening + 1;
-    while (i < text.size && text.data[i] != '"') i += text.data[i] == '\\' ? 2 : 1;
-    return i;
-}
 
 /* Before jansson sees the text, since a value costs it up to 100 times the bytes that spell it. */
 static pd_status check_json_shape(pd_str text, pd_error *err) {
@@ -19,7 +10,7 @@ static pd_status check_json_shape(pd_str text, pd_error *err) {
     for (size_t i = 0; i < text.size; i++) {
         char byte = text.data[i];
         if (byte == '"') {
-            i = closing_quote(text, i);
+            i = pd_json_closing_quote(text, i);
         } else if (byte == '[' || byte == '{') {
             n_containers++;
             if (++depth > PD_GEN_MAX_JSON_DEPTH)
@@ -51,7 +42,7 @@ static void spell_huge_integers_as_reals(pd_str text, pd_buf *out) {
         size_t start = i;
         while (i < text.size && text.data[i] && strchr("0123456789+-.eE", text.data[i])) i++;
         if (i == start) {
-            i = (text.data[i] == '"' ? closing_quote(text, i) : i) + 1;
+            i = (text.data[i] == '"' ? pd_json_closing_quote(text, i) : i) + 1;
         } else if (is_huge_integer((pd_str){text.data + start, i - start})) {
             pd_buf_append(out, text.data + copied, i - copied);
             pd_buf_puts(out, ".0");
@@ -83,10 +74,6 @@ static pd_status parse(pd_str text, bool may_round, json_t **out, pd_error *err)
 
 pd_status pd_gen_parse_json(pd_str text, json_t **out, pd_error *err) { return parse(text, true, out, err); }
 pd_status pd_gen_parse_json_exactly(pd_str text, json_t **out, pd_error *err) { return parse(text, false, out, err); }
-
-pd_str pd_gen_json_text(const json_t *value) {
-    return json_is_string(value) ? (pd_str){json_string_value(value), json_string_length(value)} : pd_str_of("");
-}
 
 json_t *pd_gen_json_member(const json_t *object, const char *key) {
     json_t *member = json_object_get(object, key);

@@ -2,9 +2,7 @@
 #ifndef PD_SERVER_GENERATION_CLIENT_JSON_H
 #define PD_SERVER_GENERATION_CLIENT_JSON_H
 
-#include "base/buffer.h"
-
-#include <jansson.h>
+#include "base/json_reader.h"
 
 enum {
     PD_GEN_MAX_JSON_DEPTH = 64,
@@ -18,8 +16,6 @@ pd_status pd_gen_parse_json(pd_str text, json_t **out, pd_error *err);
 /* The same, but such an integer is an error. */
 pd_status pd_gen_parse_json_exactly(pd_str text, json_t **out, pd_error *err);
 
-/* A JSON string's text; empty for any other value and for NULL. */
-pd_str pd_gen_json_text(const json_t *value);
 /* An object's member, or NULL if it is absent or null. */
 json_t *pd_gen_json_member(const json_t *object, const char *key);
 

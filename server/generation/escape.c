@@ -24,7 +24,7 @@ static pd_str escape(copier *c, pd_str text) {
 }
 
 static json_t *copy_string(copier *c, json_t *string) {
-    pd_str text = escape(c, pd_gen_json_text(string));
+    pd_str text = escape(c, pd_json_text(string));
     return text.size == json_string_length(string) ? json_incref(string) : json_stringn_nocheck(text.data, text.size);
 }
 

@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "base/math.h"
+#include "server/generation/constraint.h"
 #include "server/generation/validate.h"
 
 #include <stdlib.h>
@@ -26,8 +27,9 @@ struct pd_generation {
     const pd_gen_callbacks *callbacks;
     void *user;
 
-    pd_gen_request request; /* a worker's while the job is out, as are `encoded` and `error` */
+    pd_gen_request request; /* a worker's while the job is out, as are the next three */
     pd_gen_encoded *encoded;
+    pd_gen_constraint constraint;
     pd_error *error; /* allocated only for a job */
     pd_job job;
 
@@ -54,6 +56,7 @@ static void destroy(pd_generation *generation) {
     for (uint32_t i = 0; i < pd_generation_n_choices(generation); i++)
         pd_gen_reply_close(&generation->choices[i].reply);
     pd_generator_discard(generation->generator, &generation->request);
+    pd_grammar_release(generation->constraint.grammar);
     free(generation->encoded);
     free(generation->prompts);
     free(generation->choices);
@@ -100,6 +103,7 @@ static pd_request engine_request(const pd_generation *generation) {
         .stop_tokens = PD_ITEMS(request->stop_token_ids, int32_t),
         .n_stop_tokens = (uint32_t)PD_N_ITEMS(request->stop_token_ids, int32_t),
         .sampling = pd_gen_sampling(config, request),
+        .constraint = generation->constraint.grammar ? &generation->constraint.base : NULL,
         .prompt_logprobs = request->prompt_logprobs.set,
         .n_prompt_top = (int32_t)PD_MIN(pd_opt_int_or(request->prompt_logprobs, 0), config->vocab_size),
         .priority = (int32_t)pd_opt_int_or(request->priority, 0),
@@ -154,6 +158,9 @@ static pd_status prepare(pd_generation *generation, pd_error *err) {
     const pd_generator *generator = generation->generator;
     pd_status status =
         pd_gen_prepare(&generator->config, generator->max_model_len, &generation->request, generation->encoded, err);
+    if (status == PD_OK)
+        status = pd_gen_constraint_make(&generator->config, generator->grammars, &generation->request,
+                                        generation->encoded, &generation->constraint, err);
     pd_gen_request_free_input(&generation->request);
     return status;
 }
@@ -178,6 +185,8 @@ static void submit_prepared(void *context) {
 static pd_status launch(pd_generation *generation, pd_error *err) {
     pd_generator *generator = generation->generator;
     size_t size_bytes = pd_gen_input_bytes(&generation->request);
+    /* A short schema can take long to compile, and must not hold up the lane of plain requests. */
+    if (pd_gen_is_constrained(&generation->request)) size_bytes = PD_MAX(size_bytes, PD_JOB_SMALL_BYTES + 1);
     /* A template is a program: its time does not follow from the size of its input. */
     if (generation->request.messages || size_bytes > PD_JOB_INLINE_BYTES) {
         PD_TRY(pd_workers_admit(generator->workers, size_bytes, err));
@@ -204,9 +213,7 @@ static pd_status set_up(pd_generation *generation, pd_error *err) {
     PD_TRY(pd_generator_check_model(generation->generator, pd_buf_str(&request->model), err));
     PD_TRY(pd_gen_validate(config, request, err));
     if (!request->arrival_ns) request->arrival_ns = pd_now_ns();
-    if (request->messages) generation->format.reasoning = config->reply_format.reasoning;
-    if (json_array_size(request->tools) && !request->tool_choice_none)
-        generation->format.tools = config->reply_format.tools;
+    generation->format = pd_gen_reply_format(config, request);
 
     size_t n_prompts = pd_gen_count_prompts(request), n_samples = (size_t)pd_opt_int_or(request->n, 1);
     generation->encoded = calloc(n_prompts, sizeof *generation->encoded);

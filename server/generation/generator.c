@@ -23,6 +23,7 @@ static void take_events(uv_async_t *handle) {
 static void free_generator(uv_handle_t *handle) {
     pd_generator *generator = handle->data;
     pd_gen_scratch_free(&generator->scratch);
+    pd_grammar_cache_free(generator->grammars);
     pd_metrics_free(&generator->metrics);
     free(generator);
 }
@@ -47,6 +48,8 @@ pd_status pd_generator_new(uv_loop_t *loop, const pd_generator_config *config, p
                                  .prefix_caching = config->prefix_caching,
                                  .kv_type_name = config->kv_type_name};
     pd_status status = pd_metrics_init(&generator->metrics, &metrics, err);
+    if (status == PD_OK && !(generator->grammars = pd_grammar_cache_new(config->tokenizer, config->vocab_size)))
+        status = pd_fail_no_memory(err);
     if (status == PD_OK) status = pd_workers_new(loop, &generator->workers, err);
     if (status != PD_OK) {
         uv_close((uv_handle_t *)&generator->wake, free_generator);

@@ -9,6 +9,7 @@ struct pd_generator {
     pd_generator_config config;
     uint32_t max_model_len;
     pd_workers *workers;
+    pd_grammar_cache *grammars;
     bool closing;
     uv_async_t wake;
     pd_list unannounced; /* generations queued in pd_gen_start, which may not call `accepted` */

@@ -41,7 +41,7 @@ static bool is_one_of(pd_str text, const char *const *words) {
 /* Many templates skip a message whose role they do not know, so a mistyped role is refused. */
 static pd_status convert_role(const pd_chat_template *chat, json_t *message, pd_error *err) {
     static const char *const usual[] = {"system", "user", "assistant", "tool", "function", NULL};
-    pd_str role = pd_gen_json_text(json_object_get(message, "role"));
+    pd_str role = pd_json_text(json_object_get(message, "role"));
     if (is_one_of(role, usual) || template_quotes(chat, role)) return PD_OK;
     if (pd_str_is(role, "developer")) return set_new(message, "role", json_string("system"), err);
     return pd_fail(err, PD_INVALID, "role must be system, developer, user, assistant or tool, not \"%.*s\"",
@@ -52,7 +52,7 @@ static pd_status text_of_part(json_t *part, json_t **text, pd_error *err) {
     static const char *const text_types[] = {"text", "input_text", "output_text", NULL};
     *text = part;
     if (json_is_string(part)) return PD_OK;
-    pd_str type = pd_gen_json_text(json_object_get(part, "type"));
+    pd_str type = pd_json_text(json_object_get(part, "type"));
     if (!type.size) return pd_fail(err, PD_INVALID, "a content part must be an object with a type");
     const char *key = is_one_of(type, text_types) ? "text" : pd_str_is(type, "refusal") ? "refusal" : NULL;
     if (!key)
@@ -97,7 +97,7 @@ static pd_status content_to_parts(json_t *message, json_t *content, pd_error *er
 
 static pd_status convert_content(const pd_chat_template *chat, json_t *message, pd_error *err) {
     static const char *const may_be_silent[] = {"assistant", "tool", "function", NULL};
-    pd_str role = pd_gen_json_text(json_object_get(message, "role"));
+    pd_str role = pd_json_text(json_object_get(message, "role"));
     json_t *content = json_object_get(message, "content");
     if (content ? !json_is_string(content) && !json_is_array(content) : !is_one_of(role, may_be_silent))
         return pd_fail(err, PD_INVALID, "content must be a string or an array of parts");
@@ -127,7 +127,7 @@ static pd_status convert_call(json_t *call, pd_error *err) {
     if (!json_string_length(arguments)) return set_new(function, "arguments", json_object(), err);
 
     json_t *parsed;
-    if (pd_gen_parse_json_exactly(pd_gen_json_text(arguments), &parsed, NULL) == PD_NO_MEMORY)
+    if (pd_gen_parse_json_exactly(pd_json_text(arguments), &parsed, NULL) == PD_NO_MEMORY)
         return pd_fail_no_memory(err);
     if (json_is_object(parsed)) return set_new(function, "arguments", parsed, err);
     /* A model writes broken arguments now and then, or is cut short. Its reply must still serve as history. */
@@ -158,12 +158,16 @@ static pd_status convert_message(const pd_chat_template *chat, json_t *message, 
 static pd_status check_tools(const json_t *tools, pd_error *err) {
     for (size_t i = 0; i < json_array_size(tools); i++) {
         const json_t *tool = json_array_get(tools, i), *type = pd_gen_json_member(tool, "type");
-        pd_str type_name = pd_gen_json_text(type);
+        pd_str type_name = pd_json_text(type);
         if (type && !pd_str_is(type_name, "function"))
             return pd_fail(err, PD_UNSUPPORTED, "tools[%zu]: the type \"%.*s\" is not supported, only \"function\"", i,
                            PD_QUOTED(type_name));
-        if (!json_string_length(json_object_get(json_object_get(tool, "function"), "name")))
+        pd_str name = pd_json_text(json_object_get(json_object_get(tool, "function"), "name"));
+        if (!name.size || memchr(name.data, 0, name.size))
             return pd_fail(err, PD_INVALID, "tools[%zu] needs a function with a name", i);
+        const json_t *strict = pd_gen_json_member(json_object_get(tool, "function"), "strict");
+        if (strict && !json_is_boolean(strict))
+            return pd_fail(err, PD_INVALID, "tools[%zu].function.strict must be true or false", i);
     }
     return PD_OK;
 }
@@ -190,22 +194,9 @@ pd_status pd_gen_render_messages(const pd_generator_config *config, pd_gen_reque
     return pd_chat_template_render(chat, &input, out, err);
 }
 
-pd_status pd_gen_refuse_strict_tools(const pd_gen_request *request, pd_error *err) {
-    for (size_t i = 0; i < json_array_size(request->tools) && !request->tool_choice_none; i++) {
-        const json_t *function = json_object_get(json_array_get(request->tools, i), "function");
-        const json_t *strict = pd_gen_json_member(function, "strict");
-        if (strict && !json_is_false(strict))
-            return pd_fail(err, PD_UNSUPPORTED,
-                           "tools[%zu].function.strict is not supported, except as false: a call's arguments are not "
-                           "held to the schema",
-                           i);
-    }
-    return PD_OK;
-}
-
 void pd_gen_append_open_reply(const pd_gen_request *request, pd_buf *out) {
     json_t *last = json_array_get(request->messages, json_array_size(request->messages) - 1);
-    if (!pd_str_is(pd_gen_json_text(json_object_get(last, "role")), "assistant")) return;
+    if (!pd_str_is(pd_json_text(json_object_get(last, "role")), "assistant")) return;
     json_t *content = json_object_get(last, "content");
     if (json_is_string(content))
         pd_buf_append(out, json_string_value(content), json_string_length(content));

@@ -7,8 +7,6 @@
 /* Checks the request's messages and tools, rewrites the messages in place, and appends the prompt. Any thread. */
 pd_status pd_gen_render_messages(const pd_generator_config *config, pd_gen_request *request, pd_buf *out,
                                  pd_error *err);
-/* For a request that generates: nothing holds a call to its tool's schema, so `strict` cannot be promised. */
-pd_status pd_gen_refuse_strict_tools(const pd_gen_request *request, pd_error *err);
 /* After rendering: appends the last message's text if it is the assistant's. */
 void pd_gen_append_open_reply(const pd_gen_request *request, pd_buf *out);
 

@@ -35,7 +35,7 @@ static void add_json_bytes(json_t *value, size_t *total) {
 
 size_t pd_gen_input_bytes(const pd_gen_request *request) {
     size_t total = 0;
-    json_t *values[] = {request->messages, request->tools, request->chat_template_kwargs};
+    json_t *values[] = {request->messages, request->tools, request->chat_template_kwargs, request->content.value};
     for (size_t i = 0; i < PD_COUNT(values); i++)
         if (values[i]) add_json_bytes(values[i], &total);
     for (size_t i = 0; i < PD_N_ITEMS(request->prompts, pd_gen_prompt); i++) {
@@ -51,7 +51,7 @@ static pd_status encode_messages(const pd_generator_config *config, pd_gen_reque
     pd_status status = pd_gen_render_messages(config, request, &text, err);
     if (status == PD_OK) {
         options.has_escapes = config->escape_special_tokens;
-        out->starts_in_reasoning = pd_reply_starts_in_reasoning(config->reply_format, pd_buf_str(&text));
+        out->thinking = pd_reply_thinking(config->reply_format, pd_buf_str(&text));
         status = pd_tokenizer_encode(config->tokenizer, pd_buf_str(&text), options, &out->tokens, err);
     }
     pd_buf_free(&text);
@@ -149,7 +149,6 @@ pd_status pd_gen_prepare(const pd_generator_config *config, uint32_t max_model_l
                          pd_gen_encoded *out, pd_error *err) {
     size_t n_prompts = pd_gen_count_prompts(request);
     uint64_t n_tokens = 0;
-    PD_TRY(pd_gen_refuse_strict_tools(request, err));
     for (size_t i = 0; i < n_prompts; i++) {
         pd_status status = prepare_one(config, max_model_len, request, i, &out[i], err);
         if (status != PD_OK && n_prompts > 1) pd_error_prefix(err, "prompt[%zu]", i);

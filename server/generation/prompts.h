@@ -13,7 +13,7 @@ enum {
 typedef struct {
     pd_tokens tokens;
     uint32_t max_tokens; /* of each reply to it */
-    bool starts_in_reasoning;
+    pd_thinking thinking;
     pd_buf echo;
 } pd_gen_encoded;
 

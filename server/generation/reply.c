@@ -31,7 +31,7 @@ pd_status pd_gen_reply_open(pd_gen_reply *reply, const pd_generator_config *conf
     pd_detokenizer_init(&reply->detokenizer, reply->tokenizer, pd_opt_bool_or(request->skip_special_tokens, true),
                         prompt->tokens.ids, prompt->tokens.count);
     if (format.tools != PD_TOOLS_NONE || format.reasoning != PD_REASONING_NONE) {
-        reply->parser = pd_reply_parser_new(format, prompt->starts_in_reasoning);
+        reply->parser = pd_reply_parser_new(format, prompt->thinking == PD_THINKING_STARTED);
         if (!reply->parser) return pd_fail_no_memory(err);
     }
     size_t n_stops = PD_N_ITEMS(request->stops, pd_buf);

@@ -4,9 +4,10 @@
 #ifndef PD_SERVER_GENERATION_REQUEST_H
 #define PD_SERVER_GENERATION_REQUEST_H
 
-#include "base/buffer.h"
+#include "base/utf8.h"
 #include "device/ops.h"
 #include "server/generation/client_json.h"
+#include "text/grammar.h"
 
 #include <stdint.h>
 
@@ -43,6 +44,8 @@ typedef struct {
 
 typedef pd_logit_bias pd_gen_bias;
 
+typedef enum { PD_GEN_TOOL_AUTO, PD_GEN_TOOL_NONE, PD_GEN_TOOL_REQUIRED, PD_GEN_TOOL_NAMED } pd_gen_tool_choice;
+
 /* Owns all that it points to. An append that ran out of memory is noticed by pd_gen_start. */
 typedef struct {
     pd_buf model;        /* empty: whichever is served */
@@ -51,12 +54,13 @@ typedef struct {
     uint64_t arrival_ns; /* by pd_now_ns; 0 for now */
 
     /* Either prompts or messages. */
-    pd_buf prompts;               /* of pd_gen_prompt; see pd_gen_request_add_prompt */
-    json_t *messages;             /* an array of messages in OpenAI's form */
-    json_t *tools;                /* an array of tools in OpenAI's form */
-    json_t *chat_template_kwargs; /* an object */
-    bool tool_choice_none;        /* the reply is not searched for tool calls */
-    bool single_tool_call;        /* calls after the first are dropped */
+    pd_buf prompts;                 /* of pd_gen_prompt; see pd_gen_request_add_prompt */
+    json_t *messages;               /* an array of messages in OpenAI's form */
+    json_t *tools;                  /* an array of tools in OpenAI's form */
+    json_t *chat_template_kwargs;   /* an object */
+    pd_gen_tool_choice tool_choice; /* with NONE, the reply is not searched for calls */
+    pd_buf tool_name;               /* with NAMED */
+    bool single_tool_call;          /* calls after the first are dropped */
     bool continue_final_message;
     pd_opt_bool add_generation_prompt; /* true, unless continue_final_message */
     pd_opt_bool add_special_tokens;    /* true for a text prompt, false for messages */
@@ -73,6 +77,8 @@ typedef struct {
     pd_opt_real temperature, top_p, min_p;
     pd_opt_real repetition_penalty, frequency_penalty, presence_penalty;
     pd_buf logit_bias; /* of pd_gen_bias */
+
+    pd_content_spec content; /* see pd_gen_request_constrain */
 
     bool ignore_eos;
     pd_buf stops;          /* of pd_buf; see pd_gen_request_add_stop */
@@ -97,16 +103,30 @@ static inline const char *pd_gen_max_tokens_name(const pd_gen_request *request) 
     return request->max_tokens_alias ? request->max_tokens_alias : "max_tokens";
 }
 
+static inline bool pd_gen_offers_tools(const pd_gen_request *request) {
+    return json_array_size(request->tools) && request->tool_choice != PD_GEN_TOOL_NONE;
+}
+
+static inline bool pd_gen_must_call(const pd_gen_request *request) {
+    return request->tool_choice == PD_GEN_TOOL_REQUIRED || request->tool_choice == PD_GEN_TOOL_NAMED;
+}
+
+/* A request has at most one constraint. `field` is static. The first takes over `value`, also on failure; NULL stands
+ * for a lack of memory. */
+pd_status pd_gen_request_constrain(pd_gen_request *request, pd_content_kind kind, const char *field, json_t *value,
+                                   pd_error *err);
+pd_status pd_gen_request_constrain_to_schema(pd_gen_request *request, const char *field, pd_str text, pd_error *err);
+pd_status pd_gen_request_constrain_to_object(pd_gen_request *request, const char *field, pd_error *err);
+/* `choice` is "auto", "none" or "required". */
+pd_status pd_gen_request_choose_tools(pd_gen_request *request, pd_str choice, pd_error *err);
+pd_status pd_gen_request_name_tool(pd_gen_request *request, pd_str name, pd_error *err);
+
 /* Each adds an empty item for the caller to fill, valid until the next call. NULL: out of memory. */
 pd_gen_prompt *pd_gen_request_add_prompt(pd_gen_request *request);
 pd_buf *pd_gen_request_add_stop(pd_gen_request *request);
-/* Frees the prompts, messages, tools and template arguments, which may be large, and keeps the rest. */
+/* Frees the prompts, messages, tools, template arguments and schema, which may be large, and keeps the rest. */
 void pd_gen_request_free_input(pd_gen_request *request);
 /* Leaves the request zeroed. */
 void pd_gen_request_free(pd_gen_request *request);
-
-/* For "%.*s" in an error message: the start of a client's text, cut between characters. */
-#define PD_QUOTED(text) pd_gen_quoted_size(text), (text).data
-int pd_gen_quoted_size(pd_str text);
 
 #endif

@@ -162,10 +162,12 @@ pd_status pd_gen_validate(const pd_generator_config *config, pd_gen_request *req
     if (request->cache_salt.size > PD_GEN_MAX_SALT_BYTES)
         return pd_fail(err, PD_INVALID, "cache_salt may have at most %d bytes", PD_GEN_MAX_SALT_BYTES);
     PD_TRY(pd_gen_validate_input(config, request, err));
-    if (json_array_size(request->tools) && !request->tool_choice_none && config->reply_format.tools == PD_TOOLS_NONE)
+    if (pd_gen_must_call(request) && !json_array_size(request->tools))
+        return pd_fail(err, PD_INVALID, "tool_choice asks for a call, but there are no tools");
+    if (pd_gen_offers_tools(request) && !pd_gen_must_call(request) && config->reply_format.tools == PD_TOOLS_NONE)
         return pd_fail(err, PD_UNSUPPORTED,
                        "tools need a tool-call parser, and this model's template implies none: start the server with "
-                       "--tool-call-parser, or set tool_choice to \"none\"");
+                       "--tool-call-parser, or set tool_choice to \"none\" or \"required\"");
     return PD_OK;
 }
 

@@ -76,6 +76,7 @@ static pd_status read_chat(const paged_v1_GenerateRequest *from, pd_gen_request 
         const paged_v1_Tool *tool = &from->tools.items[i];
         json_t *function = add_function(&build, to->tools, (pd_str){0}, tool->name);
         put_text(&build, function, "description", tool->description);
+        if (tool->has_strict) put(&build, function, "strict", json_boolean(tool->strict));
         if (tool->parameters.size)
             put(&build, function, "parameters", parse_object(&build, "a tool's parameters", tool->parameters));
     }
@@ -83,10 +84,36 @@ static pd_status read_chat(const paged_v1_GenerateRequest *from, pd_gen_request 
         to->chat_template_kwargs = parse_object(&build, "chat_template_kwargs", from->chat_template_kwargs);
     PD_TRY(build.status);
 
-    to->tool_choice_none = pd_str_is(from->tool_choice, "none");
-    if (from->tool_choice.size && !to->tool_choice_none && !pd_str_is(from->tool_choice, "auto"))
-        return pd_fail(err, PD_UNSUPPORTED, "tool_choice must be \"auto\" or \"none\"");
+    if (from->tool_choice.size) PD_TRY(pd_gen_request_choose_tools(to, from->tool_choice, err));
+    if (!from->tool_name.size) return PD_OK;
+    if (from->tool_choice.size && to->tool_choice != PD_GEN_TOOL_REQUIRED)
+        return pd_fail(err, PD_INVALID, "tool_name needs tool_choice to be empty or \"required\"");
+    return pd_gen_request_name_tool(to, from->tool_name, err);
+}
+
+static pd_status read_choices(const paged_v1_GenerateRequest *from, pd_gen_request *to, pd_error *err) {
+    if (from->choice.count > PD_GEN_MAX_JSON_CONTAINERS)
+        return pd_fail(err, PD_TOO_LARGE, "choice may have at most %d items", PD_GEN_MAX_JSON_CONTAINERS);
+    PD_TRY(pd_gen_request_constrain(to, PD_CONTENT_CHOICE, "choice", json_array(), err));
+    for (size_t i = 0; i < from->choice.count; i++) {
+        pd_str text = from->choice.items[i];
+        if (!pd_utf8_valid(text)) return pd_fail(err, PD_INVALID, "choice has a string that is not valid UTF-8");
+        if (json_array_append_new(to->content.value, json_stringn_nocheck(text.size ? text.data : "", text.size)) != 0)
+            return pd_fail_no_memory(err);
+    }
     return PD_OK;
+}
+
+static pd_status read_constraint(const paged_v1_GenerateRequest *from, pd_gen_request *to, pd_error *err) {
+    if (from->json_schema.size > MAX_JSON_BYTES)
+        return pd_fail(err, PD_TOO_LARGE, "json_schema has more than %d bytes", MAX_JSON_BYTES);
+    if (from->json_schema.size) PD_TRY(pd_gen_request_constrain_to_schema(to, "json_schema", from->json_schema, err));
+    if (from->json_object) PD_TRY(pd_gen_request_constrain_to_object(to, "json_object", err));
+    if (from->choice.count) PD_TRY(read_choices(from, to, err));
+    if (!from->regex.size) return PD_OK;
+    if (!pd_utf8_valid(from->regex)) return pd_fail(err, PD_INVALID, "regex is not valid UTF-8");
+    json_t *pattern = json_stringn_nocheck(from->regex.data, from->regex.size);
+    return pd_gen_request_constrain(to, PD_CONTENT_REGEX, "regex", pattern, err);
 }
 
 static pd_status read_id(const char *field, uint32_t id, int32_t *out, pd_error *err) {
@@ -159,6 +186,7 @@ pd_status pd_grpc_read_generate_request(pd_str bytes, pd_gen_request *out, pd_gr
     pd_status status = read_prompt(&request, out, err);
     if (status == PD_OK) status = read_lists(&request, out, err);
     if (status == PD_OK) status = read_chat(&request, out, err);
+    if (status == PD_OK) status = read_constraint(&request, out, err);
     pd_proto_release(paged_v1_GenerateRequest_fields, &request);
     return status;
 }

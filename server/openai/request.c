@@ -1,6 +1,7 @@
 #include "server/openai/request.h"
 
 #include "base/math.h"
+#include "server/openai/structured.h"
 #include "server/openai/unhonoured.h"
 
 #include <float.h>
@@ -149,16 +150,6 @@ static pd_status read_biases(const char *name, json_t *value, void *to, pd_error
     return PD_OK;
 }
 
-static pd_status read_tool_choice(const char *name, json_t *value, void *to, pd_error *err) {
-    pd_str choice = pd_gen_json_text(value);
-    *(bool *)to = pd_str_is(choice, "none");
-    if (*(bool *)to || pd_str_is(choice, "auto")) return PD_OK;
-    if (json_is_object(value) || pd_str_is(choice, "required"))
-        return pd_fail(err, PD_UNSUPPORTED,
-                       "%s cannot name a tool or be \"required\": only \"auto\" and \"none\" are supported", name);
-    return pd_fail(err, PD_INVALID, "%s must be \"auto\" or \"none\"", name);
-}
-
 static pd_status read_stream_options(const char *name, json_t *value, void *to, pd_error *err) {
     body_fields *fields = to;
     pd_oai_options *options = &fields->request.options;
@@ -204,7 +195,7 @@ static const struct field {
     {WEIGHED(reasoning_effort), read_json, TEMPLATE},
     {GENERATION(add_generation_prompt), read_bool, TEMPLATE},
     {GENERATION(continue_final_message), read_flag, TEMPLATE},
-    {"tool_choice", AT(request.generation.tool_choice_none), read_tool_choice, PD_OAI_CHAT},
+    {"tool_choice", AT(request.generation), pd_oai_read_tool_choice, PD_OAI_CHAT},
     {WEIGHED(parallel_tool_calls), read_bool, PD_OAI_CHAT},
     {WEIGHED(include_reasoning), read_bool, PD_OAI_CHAT},
 
@@ -223,6 +214,12 @@ static const struct field {
     {GENERATION(logit_bias), read_biases, GENERATE},
     {GENERATION(priority), read_int, GENERATE},
     {GENERATION(cache_salt), read_text, GENERATE},
+
+    {"response_format", AT(request.generation), pd_oai_read_response_format, GENERATE},
+    {"structured_outputs", AT(request.generation), pd_oai_read_structured_outputs, GENERATE},
+    {"guided_json", AT(request.generation), pd_oai_read_guided, GENERATE},
+    {"guided_regex", AT(request.generation), pd_oai_read_guided, GENERATE},
+    {"guided_choice", AT(request.generation), pd_oai_read_guided, GENERATE},
 
     {"stop", AT(request.generation), read_stops, GENERATE},
     {GENERATION(stop_token_ids), read_ids, GENERATE},
@@ -285,7 +282,7 @@ static pd_status settle_template(const body_fields *fields, pd_gen_request *requ
     if (!fields->reasoning_effort) return PD_OK;
     if (!json_is_string(fields->reasoning_effort)) return pd_fail(err, PD_INVALID, "reasoning_effort must be a string");
     PD_TRY(offer_to_template(request, "reasoning_effort", fields->reasoning_effort, err));
-    bool thinks = !pd_str_is(pd_gen_json_text(fields->reasoning_effort), "none");
+    bool thinks = !pd_str_is(pd_json_text(fields->reasoning_effort), "none");
     return offer_to_template(request, "enable_thinking", json_boolean(thinks), err);
 }
 

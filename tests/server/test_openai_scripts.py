@@ -5,7 +5,7 @@ import json
 import openai
 import pytest
 
-from support.openai_http import CHAT, COMPLETIONS, both_ways, chunks, error_of, refusal, whole
+from support.openai_http import CHAT, COMPLETIONS, both_ways, chunks, error_of, essence, refusal, whole
 from support.scripted_model import POISON, write_scripted_model
 from support.tiny_model import END_OF_TURN
 
@@ -161,14 +161,11 @@ def test_the_openai_client_completes_a_tool_round(daemon):
     assert (seen["messages"][2:], seen["tools"]) == (results, TOOLS)
 
 
-def test_a_strict_tool_is_refused_where_it_could_be_called(daemon):
-    def tools(strict):
-        return [TOOLS[0], {"type": "function", "function": {"name": "f", "strict": strict}}]
-
-    assert error_of(daemon, CHAT, {"messages": QUESTION, "tools": tools(True)})["param"] == "tools[1].function.strict"
-    assert chat(daemon, "1", tools=tools(False))["message"]["content"] == STORY
-    assert chat(daemon, "1", tools=tools(True), tool_choice="none")["message"]["content"] == STORY
-    assert given_to_template(daemon, messages=QUESTION, tools=tools(True))["tools"] == tools(True)
+@pytest.mark.parametrize("cue", ["1", "2"])
+def test_strict_tools_leave_a_well_formed_reply_as_it_is(daemon, cue):
+    strict = [tool | {"function": tool["function"] | {"strict": True}} for tool in TOOLS]
+    assert essence(chat(daemon, cue, tools=strict)) == essence(chat(daemon, cue, tools=TOOLS))
+    assert given_to_template(daemon, messages=QUESTION, tools=strict)["tools"] == strict
 
 
 def test_huge_integers_are_rounded_in_a_schema_but_not_in_a_call(daemon):

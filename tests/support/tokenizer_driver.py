@@ -13,10 +13,8 @@ class TokenizerError(Exception):
 
 
 class TokenizerDriver:
-    def __init__(self, build_dir: Path) -> None:
-        self.process = subprocess.Popen(
-            [build_dir / "tests/text_tokenizer_driver"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
-        )
+    def __init__(self, build_dir: Path, program: str = "text_tokenizer_driver") -> None:
+        self.process = subprocess.Popen([build_dir / "tests" / program], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
     def ask(self, **request: Any) -> dict[str, Any]:
         assert self.process.stdin and self.process.stdout

@@ -1,5 +1,6 @@
 #include "text/tokenizer/scanner.h"
 
+#include "base/json_reader.h"
 #include "base/utf8.h"
 
 #include <ctype.h>
@@ -87,13 +88,6 @@ uint32_t pd_scan_unsigned(pd_scanner *scanner) {
     return (uint32_t)value;
 }
 
-/* From an opening quote to the closing one, or to the end. */
-static const char *closing_quote(const char *at, const char *end) {
-    for (at++; at < end && *at != '"'; at++)
-        if (*at == '\\' && at + 1 < end) at++;
-    return at;
-}
-
 pd_str pd_scan_skip(pd_scanner *scanner) {
     if (scanner->failed) return (pd_str){scanner->at, 0};
     skip_space(scanner);
@@ -101,7 +95,7 @@ pd_str pd_scan_skip(pd_scanner *scanner) {
     for (size_t depth = 0; at < end; at++) {
         char c = *at;
         if (c == ' ') continue;
-        if (c == '"' && (at = closing_quote(at, end)) == end) break;
+        if (c == '"' && (at += pd_json_closing_quote((pd_str){at, (size_t)(end - at)}, 0)) == end) break;
         if (!depth && (c == ',' || c == ']' || c == '}')) break;
         depth += c == '[' || c == '{';
         depth -= c == ']' || c == '}';
