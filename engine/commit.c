@@ -6,6 +6,7 @@
 
 static const pd_error not_finite = {PD_INTERNAL, "the model's output was not finite, or every token was banned"};
 static const pd_error stuck = {PD_INTERNAL, "the output's constraint ran out of memory or reached its limits"};
+static const pd_error cornered = {PD_INVALID, "stop_token_ids holds every token that the output's form allows next"};
 
 static bool is_faulty(const pd_share *share, const pd_seq_result *result) {
     for (uint32_t i = 0; i < share->n_scored + share->samples + result->n_accepted; i++)
@@ -74,7 +75,7 @@ static void take_result(pd_scheduler *s, const pd_share *share, const pd_seq_res
     seq->n_scheduled += result->n_accepted;
     seq->n_sampled += result->n_accepted;
     s->counters.computed_tokens += share->n_tokens + share->n_drafts;
-    if (is_faulty(share, result)) take_fault(s, share, &not_finite);
+    if (is_faulty(share, result)) take_fault(s, share, seq->is_cornered ? &cornered : &not_finite);
     if (seq->tainted) return;
 
     report_scores(s, share, result->rows);

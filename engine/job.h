@@ -48,6 +48,7 @@ typedef struct {
     pd_kv_key awaited;
     pd_constraint *constraint; /* NULL, or at the end of the table's tokens */
     bool constraint_failed;
+    bool is_cornered; /* one of its latest masks allowed only ending tokens, too early */
     struct {
         float coverage; /* the share of its recent tokens that a drafter had a guess for */
         float accuracy; /* the share of those guesses that were right */

@@ -1,13 +1,20 @@
 #include "engine/masks.h"
 
-static bool fill_mask(const pd_seq *seq, uint32_t *mask, uint32_t n_words) {
+static bool is_empty(const uint32_t *mask, uint32_t n_words) {
+    while (n_words && !mask[n_words - 1]) n_words--;
+    return !n_words;
+}
+
+static bool fill_mask(pd_seq *seq, uint32_t *mask, uint32_t n_words) {
     pd_constraint *constraint = seq->constraint;
     if (!constraint->ops->fill_mask(constraint, mask, n_words)) return false;
-    bool may_end = constraint->ops->state(constraint) != PD_OUTPUT_INCOMPLETE;
+    bool may_end = constraint->ops->state(constraint) != PD_OUTPUT_INCOMPLETE, lost_a_token = false;
     for (uint32_t i = 0; i < seq->job->n_endings; i++) {
         uint32_t token = (uint32_t)seq->job->endings[i].token, bit = 1U << token % 32;
+        lost_a_token |= !may_end && pd_mask_has(mask, token);
         mask[token / 32] = may_end ? mask[token / 32] | bit : mask[token / 32] & ~bit;
     }
+    seq->is_cornered |= lost_a_token && is_empty(mask, n_words);
     return true;
 }
 
@@ -18,6 +25,7 @@ static void roll_back(pd_constraint *constraint, uint32_t n_tokens) {
 void pd_seq_fill_masks(pd_seq *seq, uint32_t n_drafts, uint32_t *masks, uint32_t n_words) {
     pd_constraint *constraint = seq->constraint;
     const int32_t *guesses = seq->table.tokens + seq->table.n_tokens;
+    seq->is_cornered = false;
     bool is_wanted = seq->state != PD_SEQ_ENDING, sound = is_wanted && fill_mask(seq, masks, n_words);
     uint32_t n_taken = 0;
     while (sound && n_taken < n_drafts) {

@@ -173,6 +173,14 @@ def test_drafts_obey_a_constraint_up_to_its_end(pair, device):
         assert choice["finish_reason"] == "stop"
 
 
+def test_a_stop_token_that_the_constraint_needs_is_a_bad_request(pair):
+    body = {"prompt": "a", "max_tokens": 40, "structured_outputs": {"regex": "a{20}bc"}, "stop_token_ids": [ord("b")]}
+    for daemon in pair:
+        response = daemon.post("/v1/completions", body)
+        assert response.status == 400
+        assert "stop_token_ids" in response.json()["error"]["message"]
+
+
 def test_a_schema_experts_and_fp8_go_together(serve, tmp_path, device, dtype):
     experts = {"model_type": "mixtral", "architectures": ["MixtralForCausalLM"], "num_local_experts": 4}
     pair = start_pair(serve, write_tiny_model(tmp_path, **experts), dtype, "--quantization", "fp8")
