@@ -22,6 +22,8 @@ STARTS = {
     "saved_plans": ("cuDNN, saved plans", 3),
     "no_plans": ("cuDNN, no saved plans", 6),
 }
+WORKS = {"decode1": "1 stream", "decode64": "64 streams", "batch": "256 requests", "prefill": "prompt of 8,192"}
+SPECULATION = {"repeat a passage": 2, "write freely": None, "no token twice": 0.98}
 
 Rows = dict[str, dict[str, Any]]  # of the rows that succeeded
 
@@ -118,8 +120,28 @@ def attention_figures(rows: Rows) -> Iterator[Figure]:
         yield figure
 
 
+def feature_figures(rows: Rows) -> Iterator[Figure]:
+    for work, speed in rows.get("fp8-weights", {}).get("speeds", {}).items():
+        yield Figure(f"FP8 weights, {WORKS[work]}", speed, "x faster", True, {"decode1": 1.5, "prefill": 1.4}.get(work))
+    for row, model, target in (("qwen-32b", "Qwen3-32B-FP8", None), ("experts", "Qwen3-30B-A3B", 250)):
+        if ours := rows.get(row):
+            yield Figure(f"{model}, {WORKS['decode1']}", ours["decode1"], "tokens/s", True, target)
+            yield Figure(f"{model}, {WORKS['decode64']}", ours["decode64"], "tokens/s", True)
+            yield Figure(f"{model}, {WORKS['prefill']}", ours["prefill_ms"], "ms", False)
+    for work, speed in rows.get("deterministic", {}).get("speeds", {}).items():
+        yield Figure(f"Cost of determinism, {WORKS[work]}", 100 * (1 - speed), "%", False, 15)
+    for name, ours in rows.get("repeats", {}).items():
+        target = 1 if name == "deterministic" else None
+        yield Figure(f"{ours['repeats']:,} repeats, {name}", ours["distinct"], "answers", False, target)
+    if ours := rows.get("structured"):
+        yield Figure("Cost of a JSON schema, 64 streams", ours["percent"], "%", False, 5)
+    for work, ours in rows.get("speculation", {}).items():
+        yield Figure(f"Speculation, {work}", ours["fast"] / ours["plain"], "x faster", True, SPECULATION.get(work))
+
+
 def figures_of(rows: Rows) -> list[Figure]:
-    return [*decode_figures(rows), *serving_figures(rows), *caching_figures(rows), *attention_figures(rows)]
+    kinds = (decode_figures, serving_figures, caching_figures, attention_figures, feature_figures)
+    return [figure for kind in kinds for figure in kind(rows)]
 
 
 def shown(value: float | None) -> str:

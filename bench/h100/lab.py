@@ -6,7 +6,7 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from bench.synthetic_tokenizer import write_synthetic_tokenizer
 from support.daemon import Daemon
 
 LLAMA, QWEN = "Meta-Llama-3.1-8B", "Qwen3-0.6B"
+QWEN_FP8, EXPERTS = "Qwen3-32B-FP8", "Qwen3-30B-A3B"
 POLL_SECONDS = 0.02
 
 Result = dict[str, Any]
@@ -41,7 +42,10 @@ class Sizes:
     sampling: Load = Load(256, 64, 256)
     crowd: Load = Load(1000, 128, 64)
     unrepeated: Load = Load(128, 512, 128)
+    repeated: Load = Load(1, 1010, 32)  # it crosses a page and a span of keys while it decodes
+    n_repeats: int = 1000
     prompt_tokens: int = 8192
+    n_prompts: int = 7
     prefix_tokens: int = 16384
     page_tokens: int = 64
     trace_rows: int = 1000
@@ -55,7 +59,10 @@ TINY_SIZES = Sizes(
     sampling=Load(16, 8, 600),
     crowd=Load(50, 8, 32),
     unrepeated=Load(4, 128, 8),
+    repeated=Load(1, 60, 8),
+    n_repeats=40,
     prompt_tokens=256,
+    n_prompts=3,
     prefix_tokens=768,
     page_tokens=2,  # for more pages in a prefix than the disk tier stages in host memory
     trace_rows=20,
@@ -73,6 +80,7 @@ class Settings:
     device: str
     serve_flags: list[str]
     azure_rate: float | None
+    transcripts: Path | None
     sizes: Sizes
 
 
@@ -95,6 +103,11 @@ class Lab:
         self._serials = itertools.count(1)
         self._shared: Daemon | None = None
         self._shared_scope = ExitStack()
+
+    def measure_build(self, build_dir: Path) -> None:
+        """The load still comes from the first build's `paged bench`."""
+        self.free_device()
+        self.settings = replace(self.settings, build_dir=build_dir)
 
     def serial(self) -> int:
         """As a seed, it gives prompts that no daemon has seen."""

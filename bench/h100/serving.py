@@ -15,10 +15,14 @@ IDLE, BUSY = "paged:device_idle_seconds_total", "paged:device_busy_seconds_total
 LATENCIES = [f"{figure}_{name}_ms" for name in ("ttft", "itl") for figure in ("median", "p99", "max")]
 
 
-def decode(lab: Lab, daemon: Daemon, model: str, load: Load) -> Result:
-    rates = [lab.bench(daemon, *load.flags())["decode_throughput"] for _ in range(lab.sizes.repeats)]
-    if None in rates:
+def decode_rate(lab: Lab, daemon: Daemon, load: Load, *flags: object) -> float:
+    if (rate := lab.bench(daemon, *load.flags(), *flags)["decode_throughput"]) is None:
         raise RuntimeError("a stream ended before all had begun")
+    return float(rate)
+
+
+def decode(lab: Lab, daemon: Daemon, model: str, load: Load) -> Result:
+    rates = [decode_rate(lab, daemon, load) for _ in range(lab.sizes.repeats)]
     moved = step_bytes(lab.config(model), load.streams, load.input_len + load.output_len // 2)
     return {"tokens_s": statistics.median(rates), "samples": rates, "streams": load.streams, "step_bytes": moved}
 
@@ -36,9 +40,13 @@ def decode_small(lab: Lab) -> Result:
         return decode(lab, daemon, QWEN, lab.sizes.one_stream)
 
 
+def first_token_run(lab: Lab, daemon: Daemon) -> Result:
+    load = Load(lab.sizes.n_prompts, lab.sizes.prompt_tokens, 1)
+    return lab.bench(daemon, *load.flags(), "--max-concurrency", 1, "--save-detailed")
+
+
 def prefill(lab: Lab) -> Result:
-    load = Load(2 * lab.sizes.repeats + 1, lab.sizes.prompt_tokens, 1)
-    run = lab.bench(lab.shared_daemon(), *load.flags(), "--max-concurrency", 1, "--save-detailed")
+    run = first_token_run(lab, lab.shared_daemon())
     samples = [1e3 * seconds for seconds in run["ttfts"]]
     return {"ms": run["median_ttft_ms"], "samples": samples, "layers": lab.config(LLAMA)["num_hidden_layers"]}
 

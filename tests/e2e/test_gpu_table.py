@@ -9,7 +9,7 @@ import pytest
 
 from bench.h100 import ROOT
 from bench.h100.geometry import kv_bytes, step_bytes
-from bench.h100.lab import LLAMA, QWEN
+from bench.h100.lab import EXPERTS, LLAMA, QWEN, QWEN_FP8
 from support.tiny_model import write_tiny_model
 
 OURS = """
@@ -49,7 +49,7 @@ def write_program(path, body):
 
 @pytest.fixture
 def table(build_dir, tmp_path, monkeypatch):
-    for model in (LLAMA, QWEN):
+    for model in (LLAMA, QWEN, QWEN_FP8, EXPERTS):
         write_tiny_model(tmp_path / model, tokenizer=False)
     rows = "".join(f"2023-11-16 18:15:{second:02}.5,{20 + second},9\n" for second in range(30))
     (tmp_path / "azure-2023-conversation.csv").write_text(f"TIMESTAMP,ContextTokens,GeneratedTokens\n{rows}")
@@ -66,6 +66,8 @@ def table(build_dir, tmp_path, monkeypatch):
         command = [sys.executable, "-m", "bench.h100", *arguments, "--tiny", "--json", out, *places]
         process = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=300, check=False)
         result = json.loads(out.read_text())
+        if "changes" in result:
+            return process, result["turns"], {change["name"]: change for change in result["changes"]}
         return process, result["rows"], {figure["name"]: figure for figure in result["figures"]}
 
     return run
@@ -100,11 +102,26 @@ def test_a_row_that_fails_or_hangs_loses_no_other(table, tmp_path):
     assert set(merged) == {*rows, "ceilings"}
 
 
+def test_two_builds_take_turns(table, tmp_path):
+    (tmp_path / "old").mkdir()
+    (tmp_path / "old/bin").symlink_to(tmp_path / "bin")
+    write_program(tmp_path / "old/bench/bench_attention", OURS.replace(": 50,", ": 40,").replace(": 400,", ": 800,"))
+    process, turns, changes = table("attention", "prefill", "--against", tmp_path / "old")
+    assert process.returncode == 0, process.stdout + process.stderr
+    assert [len(turns[side]) for side in ("before", "after")] == [2, 2]
+    assert [len(changes["First token of 8,192"][side]) for side in ("before", "after")] == [2, 2]
+    gains = {name: (change["gain_percent"], change["slipped"]) for name, change in changes.items()}
+    assert gains["Attention, 1x32768"] == (-25, True)
+    assert gains["Attention, 64x4096"] == (50, False)
+    assert gains["Attention, prompt 8192"] == (0, False)
+
+
 @pytest.mark.full
 def test_every_row_runs(table):
     process, rows, figures = table()
     assert process.returncode == 0, process.stdout + process.stderr
-    assert {name for name, row in rows.items() if "result" not in row} == {"idle"}  # only a GPU times its steps
+    assert {name for name, row in rows.items() if "result" not in row} == {"idle", "speculation"}  # a GPU, a real model
+    assert rows["repeats"]["result"]["deterministic"]["distinct"] == 1
     assert all(figure["value"] > 0 for name, figure in figures.items() if "Cost" not in name)
     azure = rows["azure"]["result"]
     assert azure["request_rate"] == pytest.approx(0.7 * azure["saturating_requests_s"])
