@@ -18,7 +18,6 @@ static const struct {
 } refused_settings[] = {
     {"quantization", "checkpoints quantized this way"},
     {"compression_config", "checkpoints quantized this way"},
-    {"shared_expert_intermediate_size", "shared experts"},
     {"attn_logit_softcapping", "capped attention scores"},
     {"final_logit_softcapping", "capped logits"},
     {"use_bidirectional_attention", "bidirectional models"},
@@ -172,6 +171,8 @@ static void read_experts(pd_settings model, pd_model_config *config) {
         pd_settings_fail(model, PD_UNSUPPORTED, "%s is set, and %s has no experts", key, family->model_type);
     uint32_t n_sparse = n_experts && family->default_n_experts ? read_sparse_layers(model, config) : 0;
     if (!n_sparse) return;
+    if (pd_setting_count(model, "shared_expert_intermediate_size", 0, 0, INT32_MAX))
+        pd_settings_fail(model, PD_UNSUPPORTED, "shared_expert_intermediate_size: shared experts are not supported");
     pd_experts_config *experts = &config->experts;
     experts->n_experts = n_experts;
     experts->n_chosen = pd_setting_count(model, "num_experts_per_tok", 0, 1, PD_MIN(n_experts, PD_MAX_CHOSEN_EXPERTS));

@@ -89,6 +89,11 @@ static void free_scales(pd_loader *load) {
     pd_buf_free(&load->scales);
 }
 
+static void repeat_each(float *values, size_t count, size_t times) {
+    for (size_t i = count; i-- > 0;)
+        for (size_t copy = 0; copy < times; copy++) values[i * times + copy] = values[i];
+}
+
 static const float *read_scales(pd_loader *load, pd_tensor_name weights_name, pd_shape weights) {
     pd_tensor_name name = find_scales(load, weights_name);
     pd_shape shape = stored_scales_shape(load, name, weights);
@@ -103,7 +108,7 @@ static const float *read_scales(pd_loader *load, pd_tensor_name weights_name, pd
         if (!isfinite(scales[i]) || scales[i] < 0)
             pd_loader_fail(load, PD_INVALID, "the checkpoint's %s holds %g, which is not a scale", name.text,
                            scales[i]);
-    for (size_t i = count; count > n_stored && i-- > 0;) scales[i] = scales[i / weights.n_rows];
+    if (count > n_stored) repeat_each(scales, n_stored, weights.n_rows);
     return scales;
 }
 

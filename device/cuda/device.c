@@ -1,6 +1,7 @@
 /* The CUDA device: opening it, its streams, events and graphs, and its table of operations. */
 #include "base/math.h"
 #include "device/cuda/blas.h"
+#include "device/cuda/experts.h"
 #include "device/cuda/kernels.h"
 #include "device/cuda/linear.h"
 #include "device/cuda/weight_queue.h"
@@ -168,14 +169,17 @@ static const pd_device_ops ops = {
     .alloc = pd_cuda_alloc,
     .alloc_host = pd_cuda_alloc_host,
     .load_matrix = pd_cuda_load_matrix,
+    .load_stack = pd_cuda_load_experts,
     .finish_loading = pd_cuda_finish_loading,
     .reserve = reserve,
+    .reserve_experts = pd_cuda_reserve_experts,
     .upload = copy_pinned,
     .download = copy_pinned,
     .write = write_any,
     .copy = copy,
     .embed = pd_cuda_embed,
     .linear = pd_cuda_linear,
+    .experts = pd_cuda_experts,
     .add_norm = pd_cuda_add_norm,
     .gather = pd_cuda_gather,
     .store_kv = pd_cuda_store_kv,

@@ -15,6 +15,16 @@ WEIGHTS = "model.safetensors"
 INDEX = "model.safetensors.index.json"
 NORM = "model.norm.weight"
 KEYS = "model.layers.1.self_attn.k_proj.weight"
+FP8 = {"type": "float", "num_bits": 8, "strategy": "tensor"}
+BLOCKS = FP8 | {"strategy": "block", "block_structure": [128, 128]}
+
+
+def fp8(**settings):
+    return {"quantization_config": {"quant_method": "fp8", **settings}}
+
+
+def compressed(*groups, **settings):
+    return fp8(quant_method="compressed-tensors", config_groups=dict(enumerate(groups)), **settings)
 
 
 def tensor_shapes():
@@ -89,8 +99,34 @@ def test_the_undamaged_shards_serve(sharded, serve):
         ({"model_type": None}, "model_type is missing"),
         ({"model_type": 7}, "model_type must be a string"),
         ({"architectures": ["LlamaForSequenceClassification"]}, "LlamaForSequenceClassification"),
-        ({"quantization_config": {"quant_method": "awq"}}, "quantization_config"),
-        ({"num_local_experts": 8}, "num_local_experts"),
+        ({"quantization_config": {"quant_method": "awq"}}, 'quantization_config: quant_method "awq"'),
+        ({"quantization_config": {"load_in_4bit": True}}, "quant_method is missing"),
+        ({"quantization_config": "fp8"}, "quantization_config must be an object"),
+        (fp8(fmt="e5m2"), 'fmt "e5m2"'),
+        (fp8(activation_scheme="none"), 'activation_scheme "none"'),
+        (fp8(weight_block_size=[1, 32]), "weight_block_size must be [128, 128]"),
+        (fp8(weight_block_size=128), "weight_block_size must be [128, 128]"),
+        (compressed({"weights": {"type": "int", "num_bits": 4}}), "weights of type int with num_bits 4"),
+        (compressed({"weights": FP8 | {"symmetric": False}}), "weights must be symmetric"),
+        (compressed({"weights": FP8 | {"strategy": "group"}}), 'strategy "group"'),
+        (compressed({"weights": BLOCKS | {"block_structure": [64, 64]}}), "block_structure must be"),
+        (compressed({"weights": FP8, "input_activations": {"type": "int"}}), "input_activations of type int"),
+        (compressed({"weights": FP8}, {"weights": BLOCKS}), "mixes the strategy block with another"),
+        (compressed({"input_activations": FP8}), "quantizes no weights"),
+        (compressed(), "config_groups is empty"),
+        (compressed({"weights": FP8}, format="dense"), 'format "dense"'),
+        (compressed({"weights": FP8}, sparsity_config={"format": "sparse-24-bitmask"}), "sparsity_config"),
+        (compressed({"weights": FP8}, transform_config={"config_groups": {}}), "transform_config"),
+        (compressed({"weights": FP8}, kv_cache_scheme=FP8 | {"strategy": "attn_head"}), "kv_cache_scheme"),
+        ({"num_local_experts": 8}, "num_local_experts is set, and llama has no experts"),
+        ({"model_type": "mixtral", "num_local_experts": 513}, "num_local_experts must be"),
+        ({"model_type": "mixtral", "num_experts_per_tok": 9}, "num_experts_per_tok must be a whole number from 1 to 8"),
+        ({"model_type": "qwen3_moe", "num_experts_per_tok": 33}, "num_experts_per_tok must be"),
+        ({"model_type": "qwen3_moe", "num_experts": 4}, "num_experts_per_tok must be"),
+        ({"model_type": "qwen3_moe", "decoder_sparse_step": 0}, "decoder_sparse_step must be"),
+        ({"model_type": "qwen3_moe", "mlp_only_layers": [-1]}, "mlp_only_layers must"),
+        ({"model_type": "qwen3_moe", "mlp_only_layers": 1}, "mlp_only_layers must"),
+        ({"model_type": "qwen3_moe", "shared_expert_intermediate_size": 64}, "shared experts"),
         ({"model_type": "gemma3_text", "final_logit_softcapping": 30.0}, "final_logit_softcapping"),
         ({"model_type": "gemma3", "text_config": {"attn_logit_softcapping": 50.0}}, "attn_logit_softcapping"),
         ({"model_type": "gemma3", "text_config": []}, "text_config must be an object"),

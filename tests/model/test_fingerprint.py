@@ -26,6 +26,8 @@ def finds_pages(serve, folder, tmp_path):
 def test_flags(finds_pages):
     assert not finds_pages("--dtype", "float16")
     assert not finds_pages("--block-size", 128)
+    assert not finds_pages("--quantization", "fp8")
+    assert not finds_pages("--deterministic")
     assert not finds_pages("--load-format", "dummy")
     assert not finds_pages("--load-format", "dummy", "--seed", 1)
     assert finds_pages("--load-format", "dummy")
@@ -39,6 +41,21 @@ def test_settings(finds_pages, folder):
     assert not finds_pages()
     edit_json(folder / "config.json", lambda config: config.update(rms_norm_eps=1e-3))
     assert not finds_pages()
+
+
+def test_settings_of_experts_and_fp8(finds_pages, folder):
+    def finds_pages_with(**settings):
+        edit_json(folder / "config.json", lambda config: config.update(settings))
+        return finds_pages("--load-format", "dummy")
+
+    assert not finds_pages_with(model_type="qwen3_moe", num_experts=8, moe_intermediate_size=16)
+    assert finds_pages_with(router_aux_loss_coef=0.5)
+    assert not finds_pages_with(num_experts_per_tok=2)
+    assert not finds_pages_with(norm_topk_prob=True)
+    assert not finds_pages_with(mlp_only_layers=[0])
+    assert not finds_pages_with(mlp_only_layers=[1])
+    assert not finds_pages_with(quantization_config={"quant_method": "fp8"})
+    assert not finds_pages_with(quantization_config={"quant_method": "fp8", "weight_block_size": [128, 128]})
 
 
 def test_the_same_weights_in_another_file(finds_pages, folder):
