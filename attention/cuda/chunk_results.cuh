@@ -29,10 +29,10 @@ template <int DIM> struct LineResult {
         float *partial = op.partial_outputs + index * op.kv.head_dim + threadIdx.x % 4 * 2;
 #pragma unroll
         for (uint32_t dim = 0; dim < DIM; dim += VECTOR)
-            visit(pairs[dim / VECTOR], partial + min(dim, op.kv.head_dim - VECTOR), exists && dim < op.kv.head_dim);
+            visit(pairs[dim / VECTOR], partial + dim, exists && dim < op.kv.head_dim);
     }
 
-    /* This lane wrote the partial itself. */
+    /* This lane wrote the partial itself. Past the head size it reads the next line, for results that nothing uses. */
     __device__ void fold_into(uint32_t partial) {
         const size_t index = partial_index(op, partial, blockIdx.x, line);
         const Fold fold(op.partial_weights[index], log_weight);

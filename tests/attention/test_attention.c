@@ -33,8 +33,13 @@ static void check_chunks(scene *s, uint32_t page) {
                 {1, 3, 3}, {2, 4, 200}, {1, 17, 64}, {1, 65, 131});
 }
 
-static void check_geometry(pd_kv_format kv, uint32_t n_q_heads, uint32_t n_groups, const uint32_t *windows) {
-    rig_open();
+/* Where a deterministic GPU restarts its sums. */
+static void check_span_borders(scene *s) {
+    SCENE_CHECK(s, "chunks across spans", 0, {1, 7, 1027}, {1, 33, 2049}, {1, 50, 4096});
+    if (rig_is_gpu()) SCENE_CHECK(s, "long chunks across spans", 0, {1, 200, 1100}, {1, 300, 2250});
+}
+
+static void check_on_rig(pd_kv_format kv, uint32_t n_q_heads, uint32_t n_groups, const uint32_t *windows) {
     kv.type = pool_type(kv.type);
     pd_attn_config config = {.kv = kv,
                              .n_q_heads = n_q_heads,
@@ -46,8 +51,19 @@ static void check_geometry(pd_kv_format kv, uint32_t n_q_heads, uint32_t n_group
     scene *s = scene_new(config, POOL_TOKENS, rig_is_gpu() ? 25000000 : 1500000);
     check_decodes(s, kv.page_tokens);
     check_chunks(s, kv.page_tokens);
+    if (rig->deterministic) check_span_borders(s);
     scene_free(s);
     rig_close();
+}
+
+static void check_geometry(pd_kv_format kv, uint32_t n_q_heads, uint32_t n_groups, const uint32_t *windows) {
+    rig_open();
+    check_on_rig(kv, n_q_heads, n_groups, windows);
+}
+
+static void check_deterministic(pd_kv_format kv, uint32_t n_q_heads, uint32_t n_groups, const uint32_t *windows) {
+    rig_open_deterministic();
+    check_on_rig(kv, n_q_heads, n_groups, windows);
 }
 
 TEST(dim_16_ratio_2) { check_geometry((pd_kv_format){PD_F32, 2, 16, 16}, 4, 1, NULL); }
@@ -69,9 +85,16 @@ TEST(dim_64_ratio_2_fp8_small_windows) {
 
 TEST(dim_22_ratio_40_pages_of_one) { check_geometry((pd_kv_format){PD_F16, 1, 22, 1}, 40, 1, NULL); }
 
+TEST(deterministic_dim_48_ratio_3_windows) {
+    check_deterministic((pd_kv_format){PD_BF16, 2, 48, 16}, 6, 3, (const uint32_t[]){0, 37, 1100});
+}
+
+TEST(deterministic_dim_256_ratio_4_window) {
+    check_deterministic((pd_kv_format){PD_BF16, 1, 256, 64}, 4, 1, (const uint32_t[]){2100});
+}
+
 /* Llama 3.1 8B at the sizes that the benchmarks use. */
-TEST(large_batches) {
-    rig_open();
+static void check_large_batches(void) {
     if (!rig_is_gpu()) {
         rig_close();
         check_skip("too slow for a CPU");
@@ -98,6 +121,16 @@ TEST(large_batches) {
     SCENE_CHECK(s, "past 2^31 elements", SCENE_FAR_PAGES | SCENE_STORED, {3, 1, 700}, {1, 100, 300});
     scene_free(s);
     rig_close();
+}
+
+TEST(large_batches) {
+    rig_open();
+    check_large_batches();
+}
+
+TEST(deterministic_in_large_batches) {
+    rig_open_deterministic();
+    check_large_batches();
 }
 
 TEST(refuses_impossible_configurations) {
