@@ -38,6 +38,7 @@ static pd_status reserve(pd_device *device, const pd_device_limits *limits, pd_e
     const size_t max_rows = PD_MAX(limits->max_rows, limits->max_logit_rows);
     const size_t column_bytes = max_rows * pd_dtype_size(device->activation_type);
     PD_TRY(pd_cuda_alloc(device, max_rows * sizeof(float), (void **)&cuda->row_scales, err));
+    PD_TRY(pd_cuda_alloc(device, pd_cuda_segment_sums_bytes(cuda), &cuda->segment_sums, err));
     PD_TRY(pd_cuda_alloc(device, cuda->widened_bytes, &cuda->widened, err));
     PD_TRY(pd_cuda_alloc(device, column_bytes * limits->max_inputs, &cuda->normed, err));
     PD_TRY(pd_cuda_alloc(device, column_bytes * limits->max_outputs, &cuda->product, err));

@@ -4,7 +4,7 @@
 #include "device/cuda/state.h"
 
 /* Picks the kernels for a product by its rows: our own where reading weights is the limit or a gate can be fused,
- * and cuBLASLt otherwise. */
-void pd_cuda_linear(pd_device *device, const pd_linear_op *whole);
+ * for FP8 and on a deterministic device, and cuBLASLt otherwise. */
+void pd_cuda_linear(pd_device *device, const pd_linear_op *op);
 
 #endif

@@ -5,6 +5,7 @@
 #include "device/cuda/hopper.cuh"
 
 constexpr uint32_t OCTET = 8, MATRIX_BOX_ROWS = 128, MATRIX_BOX_BYTES = MATRIX_BOX_ROWS * BOX_ROW_BYTES;
+constexpr uint32_t MAX_SEGMENTS = 8; /* the blocks of the largest cluster */
 
 static_assert(2 * OCTET == PD_CUDA_ROW_GROUP && BOX_ROW_BYTES == PD_FP8_BLOCK);
 
@@ -14,9 +15,8 @@ inline uint32_t count_slices(const pd_matrix *matrix) { return PD_DIV_UP(pd_matr
 /* With few rows, this many blocks share the inputs of a box of matrix rows: enough to keep every SM reading, with room
  * left for the next kernel to start. It does not depend on the rows, so it fixes the order of a deterministic sum. */
 inline uint32_t count_segments(const pd_cuda *cuda, const pd_matrix *matrix) {
-    constexpr uint32_t MAX_CLUSTER = 8;
     const uint32_t n_blocks = cuda->n_sms * 3 / 2, n_boxes = PD_DIV_UP(matrix->n_stacked, MATRIX_BOX_ROWS);
-    return PD_MAX(PD_MIN(PD_MIN(n_blocks / n_boxes, count_slices(matrix) / 2), MAX_CLUSTER), 1);
+    return PD_MAX(PD_MIN(PD_MIN(n_blocks / n_boxes, count_slices(matrix) / 2), MAX_SEGMENTS), 1);
 }
 
 __device__ inline uint32_t segment_start(uint32_t segment, uint32_t n_segments, uint32_t n_slices) {

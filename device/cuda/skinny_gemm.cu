@@ -47,7 +47,7 @@ template <typename T, typename Operand, int N> struct Block {
         const uint64_t policy = gridDim.y == 1 ? evict_first_policy() : evict_normal_policy();
         auto copy_weights = [&](uint32_t slice) {
             Barrier &filled = barriers.filled[slice % STAGES];
-            filled.expect(STAGE_BYTES);
+            filled.expect(MATRIX_BOX_BYTES + min(N, product.n_rows) * BOX_ROW_BYTES);
             copy_matrix_box(ring + slice % STAGES * STAGE_BYTES, product.weights, column(slice),
                             blockIdx.z * MATRIX_BOX_ROWS, filled, policy);
         };
@@ -217,7 +217,11 @@ template <typename T, typename Operand, int N> void launch_for_rows(pd_cuda *cud
     const pd_matrix *matrix = op->matrix;
     const uint32_t cluster = count_segments(cuda, matrix);
     const dim3 grid(cluster, PD_DIV_UP(op->n_rows, N), PD_DIV_UP(matrix->n_stacked, MATRIX_BOX_ROWS));
-    const Product product = {matrix_map(cuda, matrix), input_map(cuda, op, N), *matrix, cuda->row_scales, op->n_rows,
+    const Product product = {matrix_map(cuda, matrix),
+                             input_map(cuda, op, PD_MIN((uint32_t)N, op->n_rows)),
+                             *matrix,
+                             cuda->row_scales,
+                             op->n_rows,
                              count_slices(matrix)};
     Epilogue<T> epilogue(*op);
     epilogue.rounds_before_adding = cuda->base.deterministic;

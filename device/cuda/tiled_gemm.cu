@@ -2,35 +2,26 @@
  * FP8 is scaled on the way, and a deterministic sum keeps the order that it has in skinny_gemm.cu.
  *
  * A cluster is two blocks that work through tiles of the same weights, each on its own rows, and each fetches half of
- * the weights for both. A block is a warpgroup that copies and two that multiply. A tile's columns are matrix rows, in
- * their order of arrival. */
-#include "device/cuda/kernels.h"
-#include "device/cuda/matrix_map.cuh"
+ * the weights for both. A block is a warpgroup that copies and two that multiply. */
+#include "device/cuda/tile_results.cuh"
 
 namespace {
 
-constexpr uint32_t CLUSTER = 2, MULTIPLIERS = 2, THREADS = (MULTIPLIERS + 1) * WARPGROUP;
-constexpr uint32_t WARP_ROWS = 16, BLOCK_ROWS = MULTIPLIERS * 4 * WARP_ROWS, TILE_ROWS = CLUSTER * BLOCK_ROWS;
-constexpr uint32_t NARROW = MATRIX_BOX_ROWS, WIDE = 2 * NARROW; /* columns */
-constexpr uint32_t ROWS_BYTES = BLOCK_ROWS * BOX_ROW_BYTES, RING_BYTES = 192 << 10;
-constexpr uint32_t OUT_BOXES = 2, SHARED_BYTES = RING_BYTES + OUT_BOXES * ROWS_BYTES;
-
-/* Where the tensor cores' sums start again from zero, to be added up in a second set of registers. */
-enum Restart { NEVER, EACH_SEGMENT, EACH_SLICE };
-
-struct Product {
-    CUtensorMap weights, in, out;
-    pd_matrix matrix;
-    const float *row_scales;
-    uint32_t n_rows, n_row_tiles, n_column_tiles, n_slices, n_segments;
-    pd_activation activation;
-    bool adds;
-};
+constexpr uint32_t THREADS = (MULTIPLIERS + 1) * WARPGROUP;
+constexpr uint32_t RING_BYTES = 192 << 10, SHARED_BYTES = RING_BYTES + OUT_BOXES * ROWS_BYTES;
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
-/* Slices are numbered on through all of a block's tiles. */
-template <typename T, typename Operand, uint32_t COLUMNS, Restart RESTART> struct Block {
+/* The tensor cores add FP8 products with few bits, and lose about 0.4% of a sum over this many slices. That is a tenth
+ * of the error of FP8 itself, and saves a tenth of the time. */
+constexpr uint32_t MAX_FP8_SLICES = 40;
+
+/* A block's part of a tile. */
+struct Share {
+    uint32_t tile, row, column, first_segment, end_segment;
+};
+
+template <typename T, typename Operand, uint32_t COLUMNS, bool BLOCKS> struct Block {
     static constexpr bool FP8 = sizeof(Operand) == 1;
     static constexpr uint32_t STAGE_BYTES = ROWS_BYTES + COLUMNS * BOX_ROW_BYTES, STAGES = RING_BYTES / STAGE_BYTES;
     using Sums = float[COLUMNS / 2];
@@ -38,84 +29,84 @@ template <typename T, typename Operand, uint32_t COLUMNS, Restart RESTART> struc
     struct Barriers {
         Barrier filled[STAGES], emptied[STAGES];
     } & barriers;
-    const Product &product;
-    uint32_t ring; /* a stage holds the rows, then the weights; the results follow the last */
+    const TiledProduct &product;
+    uint32_t ring;     /* a stage holds the rows, then the weights; the results follow the last */
+    uint32_t group;    /* of a multiplier */
+    uint32_t turn = 0; /* counts slices on through all of the block's tiles */
 
-    __device__ uint32_t stage(uint32_t slice) const { return ring + slice % STAGES * STAGE_BYTES; }
-    __device__ static uint32_t warp_row() { return (threadIdx.x - WARPGROUP) / WARP * WARP_ROWS; }
+    __device__ uint32_t stage() const { return ring + turn % STAGES * STAGE_BYTES; }
+    __device__ uint32_t slice_at(uint32_t segment) const {
+        return segment_start(segment, product.n_segments, product.n_slices);
+    }
 
-    /* Calls body(first row, first column). The weights pass once over each band of rows, which stays in L2. */
-    template <typename Body> __device__ void each_tile(Body body) const {
+    /* The weights pass once over each band of rows, which stays in L2. */
+    template <typename Body> __device__ void each_share(Body body) const {
         constexpr uint32_t BAND = 8;
-        const uint32_t band_tiles = BAND * product.n_column_tiles;
-        for (uint32_t tile = blockIdx.y; tile < product.n_row_tiles * product.n_column_tiles; tile += gridDim.y) {
-            const uint32_t first = tile / band_tiles * BAND, height = min(BAND, product.n_row_tiles - first),
-                           at = tile % band_tiles;
-            body((first + at % height) * TILE_ROWS + blockIdx.x * BLOCK_ROWS, at / height * COLUMNS);
+        const uint32_t band_tiles = BAND * product.n_column_tiles, n_sharers = COLUMNS == WIDE ? 1 : product.n_sharers;
+        for (uint32_t i = blockIdx.y; i < product.n_row_tiles * product.n_column_tiles * n_sharers; i += gridDim.y) {
+            const uint32_t tile = i / n_sharers, sharer = i % n_sharers, at = tile % band_tiles;
+            const uint32_t first = tile / band_tiles * BAND, height = min(BAND, product.n_row_tiles - first);
+            body(Share{tile, (first + at % height) * TILE_ROWS + blockIdx.x * BLOCK_ROWS, at / height * COLUMNS,
+                       product.n_segments * sharer / n_sharers, product.n_segments * (sharer + 1) / n_sharers});
         }
     }
 
-    __device__ void copy() const {
+    __device__ void copy() {
         const uint64_t policy = product.n_row_tiles == 1 ? evict_first_policy() : evict_normal_policy();
         const uint32_t own_columns = blockIdx.x * COLUMNS / CLUSTER;
-        uint32_t slice = 0;
         wait_for_predecessor();
-        each_tile([&](uint32_t row, uint32_t column) {
-            for (uint32_t input = 0; input < product.n_slices * BOX_COLUMNS; input += BOX_COLUMNS, slice++) {
-                Barrier &filled = barriers.filled[slice % STAGES];
-                barriers.emptied[slice % STAGES].wait(slice / STAGES - 1);
-                filled.expect(STAGE_BYTES);
-                copy_matrix_box<CLUSTER>(stage(slice) + ROWS_BYTES + own_columns * BOX_ROW_BYTES, product.weights,
-                                         input, column + own_columns, filled, policy);
-                copy_box(stage(slice), product.in, input, row, filled);
+        each_share([&](const Share &share) {
+            const uint32_t n_rows = min(BLOCK_ROWS, product.n_rows - min(share.row, product.n_rows));
+            const CUtensorMap &rows = n_rows == BLOCK_ROWS ? product.in : product.last_in;
+            for (uint32_t slice = slice_at(share.first_segment), end = slice_at(share.end_segment); slice < end;
+                 slice++, turn++) {
+                Barrier &filled = barriers.filled[turn % STAGES];
+                barriers.emptied[turn % STAGES].wait(turn / STAGES - 1);
+                filled.expect((COLUMNS + n_rows) * BOX_ROW_BYTES);
+                copy_matrix_box<CLUSTER>(stage() + ROWS_BYTES + own_columns * BOX_ROW_BYTES, product.weights,
+                                         slice * BOX_COLUMNS, share.column + own_columns, filled, policy);
+                if (n_rows) copy_box(stage(), rows, slice * BOX_COLUMNS, share.row, filled);
             }
         });
     }
 
-    __device__ void await(uint32_t slice) const { barriers.filled[slice % STAGES].wait(slice / STAGES); }
-    __device__ void release(uint32_t slice) const {
-        if (threadIdx.x % WARP < CLUSTER) barriers.emptied[slice % STAGES].arrive_at(threadIdx.x % WARP);
+    __device__ uint32_t own_rows() const { return stage() + group * ROWS_BYTES / MULTIPLIERS; }
+    __device__ void await() const { barriers.filled[turn % STAGES].wait(turn / STAGES); }
+    __device__ void release(uint32_t done) const {
+        if (threadIdx.x % WARP < CLUSTER) barriers.emptied[done % STAGES].arrive_at(threadIdx.x % WARP);
     }
 
-    __device__ void multiply(uint32_t group, uint32_t first_slice, uint32_t end_slice, Sums &sums) const {
-        for (uint32_t slice = first_slice; slice < end_slice; slice++) {
-            await(slice);
-            multiply_boxes<Operand>(sums, stage(slice) + group * ROWS_BYTES / MULTIPLIERS, stage(slice) + ROWS_BYTES);
+    __device__ void multiply(uint32_t n_slices, Sums &sums) {
+        for (uint32_t i = 0; i < n_slices; i++, turn++) {
+            await();
+            multiply_boxes<Operand>(sums, own_rows(), stage() + ROWS_BYTES);
             wgmma_wait<1>(sums);
-            if (slice != first_slice) release(slice - 1);
+            if (i > 0) release(turn - 1);
         }
         wgmma_wait<0>(sums);
-        release(end_slice - 1);
+        release(turn - 1);
     }
 
-    __device__ void multiply_segments(uint32_t group, uint32_t first_slice, Sums &sums) const {
-        for (uint32_t segment = 1, start = 0; segment <= product.n_segments; segment++) {
-            const uint32_t end = segment_start(segment, product.n_segments, product.n_slices);
-            Sums part = {};
-            multiply(group, first_slice + start, first_slice + end, part);
-#pragma unroll
-            for (uint32_t i = 0; i < COLUMNS / 2; i++) sums[i] += part[i];
-            start = end;
-        }
-    }
-
-    /* A tile lies in two blocks of weights: its gates and its ups, or its halves. While one warpgroup scales a half,
-     * the other has the tensor cores. */
-    __device__ void multiply_blocks(uint32_t group, uint32_t first_slice, uint32_t column, Sums &sums) const {
+    /* In a long sum or with BLOCKS, each slice starts from zero, a narrow tile at a time, and while one warpgroup adds
+     * its sums up, the other has the tensor cores. A tile lies in two blocks of weights: its gates and its ups, or its
+     * halves. */
+    __device__ void multiply_fp8(const Share &share, Sums &sums) {
         const bool gated = product.matrix.gated;
+        const uint32_t first_slice = slice_at(share.first_segment),
+                       n_slices = slice_at(share.end_segment) - first_slice;
+        if (!BLOCKS && n_slices <= MAX_FP8_SLICES) return multiply(n_slices, sums);
         SliceScales scales;
-        scales.start(product.matrix, column, column + (gated ? OCTET : NARROW), 0);
+        if (BLOCKS) scales.start(product.matrix, share.column, share.column + (gated ? OCTET : NARROW), first_slice);
         float part[NARROW / 2] = {};
-        for (uint32_t turn = 0, slice = first_slice; turn < product.n_slices; turn++, slice++) {
-            const float2 scale = scales.next(turn, turn);
-            await(slice);
+        for (uint32_t slice = 0; slice < n_slices; slice++, turn++) {
+            const float2 scale = BLOCKS ? scales.next(slice, first_slice + slice) : float2{1, 1};
+            await();
 #pragma unroll
             for (uint32_t first = 0; first < COLUMNS; first += NARROW) {
-                multiply_boxes<Operand, false>(part, stage(slice) + group * ROWS_BYTES / MULTIPLIERS,
-                                               stage(slice) + ROWS_BYTES + first * BOX_ROW_BYTES);
+                multiply_boxes<Operand, false>(part, own_rows(), stage() + ROWS_BYTES + first * BOX_ROW_BYTES);
                 const float even = gated || !first ? scale.x : scale.y, odd = gated || first ? scale.y : scale.x;
                 wgmma_wait<0>(part);
-                if (first + NARROW == COLUMNS) release(slice);
+                if (first + NARROW == COLUMNS) release(turn);
 #pragma unroll
                 for (uint32_t i = 0; i < NARROW / 2; i++) sums[first / 2 + i] += part[i] * (i / 4 % 2 ? odd : even);
                 pin(sums);
@@ -123,87 +114,43 @@ template <typename T, typename Operand, uint32_t COLUMNS, Restart RESTART> struc
         }
     }
 
-    /* Loaded before the sums are there. A lane holds every WARP-th column's, and those of its own two rows. */
-    struct OuterScales {
-        float columns[COLUMNS / WARP], rows[2];
-
-        __device__ void load(const Product &product, uint32_t row, uint32_t column) {
-            const uint32_t lane = threadIdx.x % WARP;
+    /* Returns whether this warp has the tile's sums, and rows to use them for. */
+    __device__ bool multiply_narrow(const Share &share, bool has_rows, Sums &sums) {
+        const bool posts = product.n_sharers > 1 && has_rows;
+        Mailbox &mailbox = product.mailboxes[posts ? share.tile * CLUSTER + blockIdx.x : 0];
+        if constexpr (FP8) {
+            multiply_fp8(share, sums);
+            if (posts) post_sums(mailbox, share.first_segment, sums);
+        } else {
+            for (uint32_t segment = share.first_segment; segment < share.end_segment; segment++) {
+                Sums part = {};
+                multiply(slice_at(segment + 1) - slice_at(segment), part);
+                if (posts) post_sums(mailbox, segment, part);
 #pragma unroll
-            for (uint32_t i = 0; RESTART == NEVER && i < COLUMNS / WARP; i++)
-                columns[i] = __ldg(scales_of(product.matrix, column + i * WARP + lane));
-#pragma unroll
-            for (uint32_t h = 0; h < 2; h++)
-                rows[h] = product.row_scales[min(row + warp_row() + lane / 4 + 8 * h, product.n_rows - 1)];
-        }
-
-        __device__ void apply(Sums &sums) const {
-#pragma unroll
-            for (uint32_t i = 0; i < COLUMNS / 4; i++) {
-                const uint32_t octet = i / 2 * OCTET, lane = octet + threadIdx.x % 4 * 2 + i % 2,
-                               at = i / 2 * 4 + i % 2;
-                const float scale = RESTART == NEVER ? __shfl_sync(ALL_LANES, columns[octet / WARP], lane) : 1;
-                sums[at] *= scale * rows[0], sums[at + 2] *= scale * rows[1];
+                for (uint32_t i = 0; i < COLUMNS / 2; i++) sums[i] += part[i];
             }
         }
-    };
-
-    __device__ void add_bias(Sums &sums, uint32_t column) const {
-#pragma unroll
-        for (uint32_t at = 0; at < COLUMNS; at += OCTET) {
-            const uint32_t output = min(column + at, product.matrix.n_stacked - OCTET) + threadIdx.x % 4 * 2;
-            const Floats<2> bias = load<2>((const T *)product.matrix.bias + output);
-#pragma unroll
-            for (uint32_t i = 0; i < 4; i++) sums[at / 2 + i] += bias[i % 2];
-        }
+        return posts ? collect_sums(product, mailbox, sums) : has_rows;
     }
 
-    /* Each warp sends its own rows out, through boxes in shared memory. Sum i + 4 is the up of gate i. */
-    template <pd_activation GATE> __device__ void finish(const Sums &sums, uint32_t row, uint32_t column) const {
-        constexpr bool GATED = GATE != PD_ACT_NONE;
-        constexpr uint32_t OUTPUTS = COLUMNS >> GATED, AT_ONCE = PD_MIN(OUTPUTS, OUT_BOXES * BOX_COLUMNS);
-        const uint32_t lane = threadIdx.x % WARP, boxes = ring + RING_BYTES + warp_row() * BOX_ROW_BYTES;
-        auto result = [&](uint32_t i) {
-            return GATED ? activate(GATE, sums[i]) * sums[(i + 4) % (COLUMNS / 2)] : sums[i];
-        };
-#pragma unroll
-        for (uint32_t first = 0; first < OUTPUTS; first += AT_ONCE) {
-            if (lane == 0) wait_for_boxes_read();
-            __syncwarp();
-#pragma unroll
-            for (uint32_t at = 0; at < AT_ONCE; at += OCTET)
-#pragma unroll
-                for (uint32_t h = 0, i = ((first + at) << GATED) / 2; h < 2; h++, i += 2)
-                    *(uint32_t *)swizzled_element(boxes, ROWS_BYTES, lane / 4 + 8 * h, at + lane % 4 * 2) =
-                        pack<T>(result(i), result(i + 1));
-            fence_shared_stores();
-            __syncwarp();
-            for (uint32_t box = 0; lane == 0 && box < AT_ONCE / BOX_COLUMNS; box++) {
-                const uint32_t output = (column >> GATED) + first + box * BOX_COLUMNS;
-                if (!GATED && product.adds)
-                    add_box(product.out, output, row + warp_row(), boxes + box * ROWS_BYTES);
-                else
-                    send_box(product.out, output, row + warp_row(), boxes + box * ROWS_BYTES);
-            }
-        }
-    }
-
-    __device__ void compute(uint32_t group) const {
-        uint32_t slice = 0;
+    __device__ void compute() {
+        const uint32_t warp_row = multiplier_index() / WARP * WARP_ROWS;
         if (FP8) wait_for_predecessor();
-        each_tile([&](uint32_t row, uint32_t column) {
+        each_share([&](const Share &share) {
+            const uint32_t row = share.row + warp_row;
             Sums sums = {};
-            OuterScales scales;
-            if constexpr (FP8) scales.load(product, row, column);
-            if constexpr (RESTART == NEVER) multiply(group, slice, slice + product.n_slices, sums);
-            if constexpr (RESTART == EACH_SEGMENT) multiply_segments(group, slice, sums);
-            if constexpr (RESTART == EACH_SLICE) multiply_blocks(group, slice, column, sums);
-            slice += product.n_slices;
+            OuterScales<COLUMNS, BLOCKS> scales;
+            if constexpr (FP8) scales.load(product, row, share.column);
+            if constexpr (COLUMNS == NARROW) {
+                if (!multiply_narrow(share, row < product.n_rows, sums)) return;
+            } else if constexpr (FP8) {
+                multiply_fp8(share, sums);
+            } else {
+                multiply(product.n_slices, sums);
+            }
             if constexpr (FP8) scales.apply(sums);
-            if (product.activation == PD_ACT_SILU) return finish<PD_ACT_SILU>(sums, row, column);
-            if (product.activation == PD_ACT_GELU_TANH) return finish<PD_ACT_GELU_TANH>(sums, row, column);
-            if (product.matrix.bias) add_bias(sums, column);
-            finish<PD_ACT_NONE>(sums, row, column);
+            TileResults<T, COLUMNS>{product, sums, row, share.column, ring + RING_BYTES + warp_row * BOX_ROW_BYTES}
+                .finish();
         });
         if (threadIdx.x % WARP == 0) wait_for_boxes_sent();
     }
@@ -211,23 +158,23 @@ template <typename T, typename Operand, uint32_t COLUMNS, Restart RESTART> struc
 
 #endif
 
-template <typename T, typename Operand, uint32_t COLUMNS, Restart RESTART>
-__global__ void __launch_bounds__(THREADS, 1) tiled_gemm(const __grid_constant__ Product product) {
+template <typename T, typename Operand, uint32_t COLUMNS, bool BLOCKS>
+__global__ void __launch_bounds__(THREADS, 1) tiled_gemm(const __grid_constant__ TiledProduct product) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-    using Work = Block<T, Operand, COLUMNS, RESTART>;
+    using Work = Block<T, Operand, COLUMNS, BLOCKS>;
     __shared__ typename Work::Barriers barriers;
     let_successor_start();
     if (threadIdx.x < Work::STAGES) {
         barriers.filled[threadIdx.x].init(1);
-        barriers.emptied[threadIdx.x].init(CLUSTER * MULTIPLIERS * WARPGROUP / WARP);
+        barriers.emptied[threadIdx.x].init(CLUSTER * BLOCK_WARPS);
         fence_barrier_init();
     }
     __syncthreads();
     meet_cluster();
 
     /* A thread starts with 168 registers. Until the last meeting, the other block may still arrive at our barriers. */
-    const Work block = {barriers, product, aligned_shared_memory()};
     const uint32_t warpgroup = __shfl_sync(ALL_LANES, threadIdx.x / WARPGROUP, 0);
+    Work block = {barriers, product, aligned_shared_memory(), warpgroup - 1};
     if (warpgroup == 0) {
         asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
         if (threadIdx.x == 0) block.copy();
@@ -235,76 +182,51 @@ __global__ void __launch_bounds__(THREADS, 1) tiled_gemm(const __grid_constant__
         meet_cluster();
     } else {
         asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
-        block.compute(warpgroup - 1);
+        block.compute();
         __syncwarp();
         meet_cluster();
     }
 #endif
 }
 
-/* Two sets of wide sums do not fit in the registers, unless the second is for half a slice. */
-template <typename T, typename Operand> auto kernel_for(const Product &product, uint32_t columns) {
-    if constexpr (sizeof(Operand) == 2)
-        return columns == WIDE ? tiled_gemm<T, T, WIDE, NEVER> : tiled_gemm<T, T, NARROW, EACH_SEGMENT>;
-    else if (product.matrix.scale_shift)
-        return columns == WIDE ? tiled_gemm<T, Operand, WIDE, EACH_SLICE> : tiled_gemm<T, Operand, NARROW, EACH_SLICE>;
-    else
-        return columns == WIDE ? tiled_gemm<T, Operand, WIDE, NEVER> : tiled_gemm<T, Operand, NARROW, NEVER>;
-}
-
-bool has_epilogue(const pd_linear_op *op) {
-    if (op->mode == PD_OUT_LOGITS || pd_matrix_outputs(op->matrix) % OCTET) return false;
-    if (!op->matrix->gated) return op->activation == PD_ACT_NONE;
-    return !op->matrix->bias && (op->activation == PD_ACT_SILU || op->activation == PD_ACT_GELU_TANH);
-}
-
-/* cuBLASLt has tiles of many heights, and is ahead where ours would be part empty or too few to share out evenly. One
- * tile of rows is bound by reading weights either way. */
-bool beats_library(const pd_linear_op *op) {
-    const uint32_t n_rows = op->n_rows;
-    if (!op->matrix->gated) return false;
-    if (n_rows <= TILE_ROWS) return n_rows > BLOCK_ROWS;
-    return n_rows > 3 * TILE_ROWS && PD_ROUND_UP(n_rows, TILE_ROWS) - n_rows <= n_rows / 20;
-}
-
-/* The columns of the fastest tile, or 0 if skinny_gemm.cu is faster still. The costs are an SM's cycles for a slice of
- * one tile, as measured on an H100. */
-uint32_t choose_columns(const pd_cuda *cuda, const pd_linear_op *op, uint32_t n_segments) {
-    constexpr uint32_t WIDE_COST = 1024, NARROW_COST = 600, SKINNY_COST = 450;
-    const uint32_t n_stacked = op->matrix->n_stacked;
-    auto rounds = [&](uint32_t columns) {
-        return PD_DIV_UP(PD_DIV_UP(op->n_rows, TILE_ROWS) * PD_DIV_UP(n_stacked, columns), cuda->n_sms / CLUSTER);
-    };
-    const uint32_t wide = n_segments == 1 ? rounds(WIDE) * WIDE_COST : UINT32_MAX,
-                   narrow = rounds(NARROW) * NARROW_COST;
-    const uint32_t skinny =
-        PD_DIV_UP(op->n_rows, PD_CUDA_SKINNY_ROWS) * PD_DIV_UP(n_stacked, MATRIX_BOX_ROWS) * SKINNY_COST / cuda->n_sms;
-    return skinny < PD_MIN(wide, narrow) ? 0 : wide <= narrow ? WIDE : NARROW;
+template <typename T, typename Operand, bool BLOCKS> auto kernel_for(uint32_t columns) {
+    return columns == WIDE ? tiled_gemm<T, Operand, WIDE, BLOCKS> : tiled_gemm<T, Operand, NARROW, BLOCKS>;
 }
 
 } // namespace
 
+/* A shared tile takes at least two clusters. */
+size_t pd_cuda_segment_sums_bytes(const pd_cuda *cuda) {
+    return cuda->hopper && (cuda->has_fp8 || cuda->base.deterministic) ? cuda->n_sms / 2 * sizeof(Mailbox) : 0;
+}
+
 bool pd_cuda_try_tiled_gemm(pd_cuda *cuda, const pd_linear_op *op) {
     const pd_matrix *matrix = op->matrix;
-    const bool library_could = !matrix->scales && !cuda->base.deterministic;
-    const uint32_t n_segments = cuda->base.deterministic ? count_segments(cuda, matrix) : 1;
-    const uint32_t columns = !library_could ? choose_columns(cuda, op, n_segments) : beats_library(op) ? WIDE : 0;
-    if (!columns || !has_epilogue(op)) return false;
-    const Product product = {matrix_map(cuda, matrix, columns / CLUSTER),
-                             input_map(cuda, op, BLOCK_ROWS),
-                             rows_map(cuda, op->out, op->n_rows, pd_matrix_outputs(matrix), WARP_ROWS),
-                             *matrix,
-                             cuda->row_scales,
-                             op->n_rows,
-                             PD_DIV_UP(op->n_rows, TILE_ROWS),
-                             PD_DIV_UP(matrix->n_stacked, columns),
-                             count_slices(matrix),
-                             n_segments,
-                             op->activation,
-                             op->mode == PD_OUT_ADD};
-    const uint32_t n_clusters = PD_MIN(product.n_row_tiles * product.n_column_tiles, cuda->n_sms / CLUSTER);
+    const Tiling tiling = choose_tiling(cuda, op);
+    if (!tiling.columns || !can_finish_tiles(op)) return false;
+    const TiledProduct product = {matrix_map(cuda, matrix, tiling.columns / CLUSTER),
+                                  input_map(cuda, op, BLOCK_ROWS),
+                                  input_map(cuda, op, (op->n_rows - 1) % BLOCK_ROWS + 1),
+                                  rows_map(cuda, op->out, op->n_rows, pd_matrix_outputs(matrix), WARP_ROWS),
+                                  *matrix,
+                                  cuda->row_scales,
+                                  (float *)op->out,
+                                  (Mailbox *)cuda->segment_sums,
+                                  op->n_rows,
+                                  PD_DIV_UP(op->n_rows, TILE_ROWS),
+                                  PD_DIV_UP(matrix->n_stacked, tiling.columns),
+                                  count_slices(matrix),
+                                  tiling.n_segments,
+                                  tiling.n_sharers,
+                                  op->activation,
+                                  op->mode};
+    const uint32_t n_clusters = PD_MIN(count_tiles(op, tiling.columns) * tiling.n_sharers, cuda->n_sms / CLUSTER);
     with_types(cuda, matrix, [&](auto type, auto operand) {
-        launch(cuda, kernel_for<decltype(type), decltype(operand)>(product, columns),
+        using T = decltype(type);
+        using Operand = decltype(operand);
+        launch(cuda,
+               matrix->scale_shift ? kernel_for<T, Operand, sizeof(Operand) == 1>(tiling.columns)
+                                   : kernel_for<T, Operand, false>(tiling.columns),
                {dim3(CLUSTER, n_clusters), THREADS, SHARED_BYTES + SWIZZLE_ALIGNMENT, CLUSTER}, product);
     });
     return true;

@@ -87,9 +87,11 @@ pd_status pd_cuda_load_matrix(pd_device *device, const pd_matrix_source *source,
         return pd_fail(err, PD_UNSUPPORTED, "--deterministic needs layer widths that are multiples of %d, not %u",
                        PD_CUDA_ROW_GROUP / 2, pd_matrix_outputs(&shape));
     PD_TRY(pd_cuda_load_stack(device, source, 1, out, err));
+    if (source->fp8) cuda->has_fp8 = true;
     if (source->fp8 && !pd_cuda_multiplies_fp8(cuda, *out)) {
         const size_t row_bytes = shape.n_inputs * pd_dtype_size(device->activation_type);
-        cuda->widened_bytes = PD_MAX(cuda->widened_bytes, PD_ROUND_UP(shape.n_stacked, PD_CUDA_ROW_GROUP) * row_bytes);
+        const size_t n_rows = PD_ROUND_UP((size_t)shape.n_stacked, PD_CUDA_ROW_GROUP);
+        cuda->widened_bytes = PD_MAX(cuda->widened_bytes, n_rows * row_bytes);
     }
     return source->bias ? load_bias(cuda, *out, source->bias, err) : PD_OK;
 }

@@ -4,6 +4,9 @@
 #include <string.h>
 
 enum { GUARD_ROWS = 8, MIN_PATTERNS = 5, REFERENCE_PRODUCTS = 8000000 };
+/* In float16. The first row of a deterministic case is so small, since hardware may flush such values to zero. */
+#define SUBNORMAL 0x1p-17F
+
 static const uint32_t row_counts[] = {1,  2,  3,  4,  5,  6,  7,   8,   9,   10,       11,  12,
                                       16, 17, 32, 33, 64, 65, 128, 129, 256, MAX_ROWS, 700, PROMPT_ROWS};
 
@@ -42,7 +45,7 @@ static void make_exact_in_fp8(fixture *f, float *patterns, size_t n_patterns) {
     rig_round(patterns, n_patterns * n_inputs, PD_FP8_E4M3);
     for (size_t p = 0; p < n_patterns; p++) {
         float *pattern = patterns + p * n_inputs;
-        pattern[pd_rng_below(&rig_rng, (uint32_t)n_inputs / 2) * 2] = p % 2 ? PD_FP8_MAX : -PD_FP8_MAX;
+        pattern[(size_t)pd_rng_below(&rig_rng, (uint32_t)n_inputs / 2) * 2] = p % 2 ? PD_FP8_MAX : -PD_FP8_MAX;
         for (size_t i = 0; i < n_inputs; i++) pattern[i] /= (float)(128 << p % 3);
     }
     if (f->spec->norm != PD_NORM_RMS) return;
@@ -52,15 +55,19 @@ static void make_exact_in_fp8(fixture *f, float *patterns, size_t n_patterns) {
     f->norm.on_device.weight = rig_put(weight, n_inputs * sizeof *weight);
 }
 
+/* A GPU's tensor cores may add up a whole row of FP8 products, with few bits. */
 static double tolerance_of(const linear_case *c) {
-    const bool rounded_to_fp8 = c->matrix.fp8 && c->norm == PD_NORM_LAYER && rig_is_gpu();
-    return rounded_to_fp8 ? 3 * rig_tolerance(PD_FP8_E4M3) : rig_tolerance(rig->activation_type);
+    if (!c->matrix.fp8 || !rig_is_gpu()) return rig_tolerance(rig->activation_type);
+    if (c->norm == PD_NORM_LAYER) return 3 * rig_tolerance(PD_FP8_E4M3); /* its rows are not exact in FP8 */
+    return rig_tolerance(c->matrix.fp8 == PD_FP8_PER_OUTPUT ? PD_BF16 : rig->activation_type);
 }
 
 /* A row's residual follows its pattern too. */
 static void expect_repeats(fixture *f, size_t n_patterns) {
     const size_t width = f->matrix->n_outputs;
     f->first_results = memset(check_alloc(n_patterns * width, sizeof(float)), 0xff, n_patterns * width * sizeof(float));
+    for (size_t i = 0; i < width && f->residual; i++) f->residual[i] *= SUBNORMAL;
+    if (f->residual) rig_round(f->residual, width, rig->activation_type);
     for (size_t row = n_patterns; row < f->max_rows && f->residual; row++)
         memcpy(f->residual + row * width, f->residual + f->pattern_of[row] * width, width * sizeof *f->residual);
 }
@@ -84,6 +91,7 @@ static fixture set_up(const linear_case *c, const ref_matrix *matrix) {
     float *patterns = rig_random(n_patterns * n_inputs, 0.25F, 1, PD_F32);
     /* Rows differ in size, so that a norm taken from the wrong row shows. */
     for (size_t i = 0; i < n_patterns * n_inputs; i++) patterns[i] *= 1 - (float)(i / n_inputs % 4 * 3) / 16;
+    for (size_t i = 0; i < n_inputs && rig->deterministic; i++) patterns[i] *= SUBNORMAL;
     rig_round(patterns, n_patterns * n_inputs, rig->activation_type);
     if (c->matrix.fp8) make_exact_in_fp8(&f, patterns, n_patterns);
 

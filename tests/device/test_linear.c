@@ -116,10 +116,10 @@ TEST(fp8_in_every_scaling_from_every_origin) {
     static const ref_matrix_spec layouts[] = {
         {272, {128, 128}, .gated = true}, /* whole blocks of outputs */
         {256, {256, 128, 128}, .has_bias = true},
-        {144, {136, 24, 24}, .gated = false},           /* parts that end within a block */
-        {136, {40, 40}, .gated = true}, /* rows that are no multiple of 16 bytes */
+        {144, {136, 24, 24}, .gated = false}, /* parts that end within a block */
+        {136, {40, 40}, .gated = true},       /* rows that are no multiple of 16 bytes */
     };
-    linear_case cases[2 * 3 * PD_COUNT(layouts)];
+    linear_case cases[PD_COUNT(layouts) * 2 * 3];
     for (uint32_t i = 0; i < PD_COUNT(cases); i++) {
         const uint32_t way = i / 2 % 3;
         ref_matrix_spec spec = layouts[i / 6];
@@ -199,7 +199,8 @@ TEST(deterministic_in_large_models) {
          true,
          PD_ACT_GELU_TANH,
          .max_rows = PROMPT_ROWS},
-        {.matrix = {768, {50257}, PD_F32}, PD_NORM_RMS, .mode = PD_OUT_LOGITS},
+        {.matrix = {768, {50257}, PD_F32}, PD_NORM_RMS, .mode = PD_OUT_LOGITS, .max_rows = 129},
+        {.matrix = {512, {32008}, PD_BF16}, PD_NORM_RMS, .mode = PD_OUT_LOGITS},
     };
     rig_open_deterministic();
     check_large_cases(cases, PD_COUNT(cases));
