@@ -105,17 +105,21 @@ static pd_sdpa_desc describe(const pd_attender_state *self, const pd_attend_opti
     };
 }
 
-static pd_status get_plans(pd_attender_state *self, const pd_attend_options *options, bool waits,
-                           pd_attend_variant *variant, pd_error *err) {
-    for (pd_attend_kind kind = 0; kind < PD_N_ATTEND_KINDS; kind++)
-        for (uint32_t bucket = 0; bucket < PD_N_ATTEND_BUCKETS; bucket++) {
-            pd_sdpa_desc desc = describe(self, options, kind, bucket);
-            pd_sdpa_backend backend = self->base.setup.backend;
-            pd_sdpa_status status = waits
-                                        ? pd_sdpa_get_plan(self->context, &desc, backend, &variant->plans[kind][bucket])
-                                        : pd_sdpa_request_plan(self->context, &desc, backend, NULL);
-            if (status != PD_SDPA_PENDING) PD_TRY(pd_sdpa_check(status, err));
+/* The two kinds compile side by side. Their other buckets then mostly find those kernels in the driver's cache. */
+static pd_status get_plans(pd_attender_state *self, const pd_attend_options *options, pd_attend_variant *variant,
+                           pd_error *err) {
+    pd_sdpa_backend backend = self->base.setup.backend;
+    for (uint32_t bucket = 0; bucket < PD_N_ATTEND_BUCKETS; bucket++) {
+        pd_sdpa_desc descs[PD_N_ATTEND_KINDS];
+        for (pd_attend_kind kind = 0; kind < PD_N_ATTEND_KINDS; kind++) {
+            descs[kind] = describe(self, options, kind, bucket);
+            pd_sdpa_request_plan(self->context, &descs[kind], backend, NULL);
         }
+        for (pd_attend_kind kind = 0; kind < PD_N_ATTEND_KINDS; kind++) {
+            pd_sdpa_plan **plan = &variant->plans[kind][bucket];
+            PD_TRY(pd_sdpa_check(pd_sdpa_get_plan(self->context, &descs[kind], backend, plan), err));
+        }
+    }
     return PD_OK;
 }
 
@@ -149,15 +153,14 @@ static void free_variant(pd_attender *attender, pd_attend_variant *variant) {
     free(variant);
 }
 
-/* All its plans are built here, side by side, so that no round ever waits for one. */
+/* All its plans are built here, so that no round ever waits for one. */
 static pd_status new_variant(pd_attender *attender, const pd_attend_options *options, pd_attend_variant **out,
                              pd_error *err) {
     pd_attender_state *self = (pd_attender_state *)attender;
     if (!self->device) PD_TRY(open_device(self, err));
     pd_attend_variant *variant = calloc(1, sizeof *variant);
     if (!variant) return pd_fail_no_memory(err);
-    pd_status status = get_plans(self, options, false, variant, err);
-    if (status == PD_OK) status = get_plans(self, options, true, variant, err);
+    pd_status status = get_plans(self, options, variant, err);
     if (status == PD_OK) status = find_workspace(self, variant, err);
     if (status == PD_OK)
         *out = variant;
