@@ -97,6 +97,7 @@ static pd_status start_engine(pd_served_model *served, pd_error *err) {
     pd_engine_config config;
     PD_TRY(pd_serve_engine_config(served->options, pd_model_device_kind(served->model), &config, err));
     if (config.sessions.pool_share > 0) config.sessions.attender = pd_model_attender(served->model);
+    if (served->options->loading.weightless) PD_TRY(pd_attender_warm_up(config.sessions.attender, err));
     return pd_engine_new(stepper, &config, &served->engine, err);
 }
 

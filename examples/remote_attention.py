@@ -8,7 +8,6 @@ It needs torch, transformers, grpcio and grpcio-reflection.
 """
 
 import argparse
-import os
 import queue
 import sys
 from typing import Any
@@ -32,9 +31,8 @@ def to_message(tensor: torch.Tensor) -> dict[str, Any]:
 class RemoteCache:
     """One sequence's keys and values. Layers with different windows or scales get different sessions."""
 
-    def __init__(self, channel: grpc.Channel, api_key: str | None) -> None:
+    def __init__(self, channel: grpc.Channel) -> None:
         self.channel = channel
-        self.metadata = [("authorization", f"Bearer {api_key}")] if api_key else []
         self.service = descriptor_pool.DescriptorPool(ProtoReflectionDescriptorDatabase(channel)).FindServiceByName(
             "paged.v1.Attention"
         )
@@ -51,7 +49,7 @@ class RemoteCache:
             lambda fields: request_type(**fields).SerializeToString(),
             response_type.FromString,
         )
-        return send(request, metadata=self.metadata)
+        return send(request)
 
     def attend(self, layer: int, window: int, scale: float, **tensors: torch.Tensor) -> torch.Tensor:
         if (window, scale) not in self.sessions:
@@ -111,7 +109,7 @@ def main(words: list[str]) -> int:
     model = AutoModelForCausalLM.from_pretrained(arguments.model, dtype=torch.float32)
     prompt = tokenizer(arguments.prompt).input_ids
     with torch.inference_mode(), grpc.insecure_channel(arguments.address) as channel:
-        remote = RemoteCache(channel, os.environ.get("PAGED_API_KEY"))
+        remote = RemoteCache(channel)
         try:
             tokens = generate_remotely(model, remote, prompt, arguments.max_tokens)
         finally:

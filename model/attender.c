@@ -22,8 +22,6 @@ static uint64_t power_of_two_from(uint64_t least) {
     return power;
 }
 
-static uint64_t entries_of(const pd_kv_memory *kv) { return (uint64_t)kv->layout.n_pages * (2 * kv->group_size - 1); }
-
 /* ---------------------------------------------------------------- the device, and the memory for rounds */
 
 static pd_status allocate(pd_device *device, size_t bytes, pd_mirror *out, pd_error *err) {
@@ -54,7 +52,7 @@ static pd_status check_support(const pd_attender_state *self, pd_error *err) {
     uint32_t head_dim = self->kv->format.head_dim;
     if (self->base.setup.device.kind != PD_DEVICE_CPU && (head_dim % GPU_HEAD_MULTIPLE || head_dim > GPU_MAX_HEAD_DIM))
         return pd_fail(err, PD_UNSUPPORTED, "on a GPU, a head size of %u is not supported", head_dim);
-    if (entries_of(self->kv) > INT32_MAX)
+    if (self->n_entries > INT32_MAX)
         return pd_fail(err, PD_UNSUPPORTED, "the KV pool has too many pages for sessions: raise --block-size");
     return PD_OK;
 }
@@ -73,103 +71,19 @@ static pd_status open_device(pd_attender_state *self, pd_error *err) {
     return status;
 }
 
-/* ---------------------------------------------------------------- variants */
-
-/* Sizes are rounded up, so that a saved plan outlives a change of the pool's. */
-static pd_sdpa_desc describe(const pd_attender_state *self, const pd_attend_options *options, pd_attend_kind kind,
-                             uint32_t bucket) {
-    const pd_attend_geometry *geometry = &self->base.geometry;
-    bool is_ragged = kind == PD_ATTEND_CHUNKS;
-    uint32_t max_keys = self->table_width * geometry->kv.page_tokens;
-    return (pd_sdpa_desc){
-        .type = pd_sdpa_type_of(geometry->q_type),
-        .kv_type = pd_sdpa_type_of(geometry->kv.type),
-        .batch = (int32_t)self->buckets[bucket],
-        .q_heads = (int32_t)geometry->n_q_heads,
-        .kv_heads = (int32_t)geometry->kv.n_heads,
-        .q_len = is_ragged ? (int32_t)self->base.limits.max_rows : 1,
-        .kv_len = (int32_t)max_keys,
-        .qk_dim = (int32_t)geometry->kv.head_dim,
-        .scale = options->scale,
-        .alignment = PD_SDPA_BOTTOM_RIGHT,
-        .left_bound = options->left_bound < max_keys ? (int32_t)options->left_bound : 0,
-        .page_tokens = (int32_t)geometry->kv.page_tokens,
-        .n_pages = (int32_t)PD_MIN(power_of_two_from(entries_of(self->kv)), INT32_MAX),
-        .max_total_q = is_ragged ? (int32_t)self->base.limits.max_rows : 0,
-        .causal = is_ragged && !options->bidirectional,
-        .alibi = options->alibi,
-        .ragged_q = is_ragged,
-        .stats = true,
-        .loose_rows = true,
-        .invariant = self->base.setup.device.deterministic,
-    };
-}
-
-/* The two kinds compile side by side. Their other buckets then mostly find those kernels in the driver's cache. */
-static pd_status get_plans(pd_attender_state *self, const pd_attend_options *options, pd_attend_variant *variant,
-                           pd_error *err) {
-    pd_sdpa_backend backend = self->base.setup.backend;
-    for (uint32_t bucket = 0; bucket < PD_N_ATTEND_BUCKETS; bucket++) {
-        pd_sdpa_desc descs[PD_N_ATTEND_KINDS];
-        for (pd_attend_kind kind = 0; kind < PD_N_ATTEND_KINDS; kind++) {
-            descs[kind] = describe(self, options, kind, bucket);
-            pd_sdpa_request_plan(self->context, &descs[kind], backend, NULL);
-        }
-        for (pd_attend_kind kind = 0; kind < PD_N_ATTEND_KINDS; kind++) {
-            pd_sdpa_plan **plan = &variant->plans[kind][bucket];
-            PD_TRY(pd_sdpa_check(pd_sdpa_get_plan(self->context, &descs[kind], backend, plan), err));
-        }
-    }
-    return PD_OK;
-}
-
-/* Older variants keep the smaller ones, which a round may be using. */
-static pd_status find_workspace(pd_attender_state *self, pd_attend_variant *variant, pd_error *err) {
-    size_t bytes = 1;
-    for (pd_attend_kind kind = 0; kind < PD_N_ATTEND_KINDS; kind++)
-        for (uint32_t bucket = 0; bucket < PD_N_ATTEND_BUCKETS; bucket++)
-            bytes = PD_MAX(bytes, pd_sdpa_workspace_bytes(variant->plans[kind][bucket]));
-    pd_buf *all = &self->workspaces;
-    if (bytes > self->workspace_bytes) {
-        void *fresh;
-        bytes = PD_MAX(bytes, 2 * self->workspace_bytes);
-        PD_TRY(pd_sdpa_check(pd_sdpa_alloc(self->context, bytes, &fresh), err));
-        pd_buf_append(all, &fresh, sizeof fresh);
-        if (all->failed) {
-            all->failed = false;
-            pd_sdpa_free(self->context, fresh);
-            return pd_fail_no_memory(err);
-        }
-        self->workspace_bytes = bytes;
-    }
-    memcpy(&variant->workspace, all->data + all->size - sizeof(void *), sizeof(void *));
-    return PD_OK;
-}
-
-static void free_variant(pd_attender *attender, pd_attend_variant *variant) {
-    (void)attender;
-    for (pd_attend_kind kind = 0; kind < PD_N_ATTEND_KINDS; kind++)
-        for (uint32_t bucket = 0; bucket < PD_N_ATTEND_BUCKETS; bucket++) pd_sdpa_release(variant->plans[kind][bucket]);
-    free(variant);
-}
-
-/* All its plans are built here, so that no round ever waits for one. */
 static pd_status new_variant(pd_attender *attender, const pd_attend_options *options, pd_attend_variant **out,
                              pd_error *err) {
     pd_attender_state *self = (pd_attender_state *)attender;
     if (!self->device) PD_TRY(open_device(self, err));
-    pd_attend_variant *variant = calloc(1, sizeof *variant);
-    if (!variant) return pd_fail_no_memory(err);
-    pd_status status = get_plans(self, options, variant, err);
-    if (status == PD_OK) status = find_workspace(self, variant, err);
-    if (status == PD_OK)
-        *out = variant;
-    else
-        free_variant(attender, variant);
-    if (status == PD_UNSUPPORTED)
-        pd_error_prefix(err, "this server's device, pool and back end cannot run the session");
-    return status;
+    return pd_attend_variant_new(self, options, out, err);
 }
+
+static void free_variant(pd_attender *attender, pd_attend_variant *variant) {
+    (void)attender;
+    pd_attend_variant_free(variant);
+}
+
+static bool gives_stats(const pd_attend_variant *variant) { return !variant->batcher; }
 
 /* ---------------------------------------------------------------- life */
 
@@ -178,6 +92,7 @@ static void choose_limits(pd_attender_state *self, uint32_t max_keys) {
     uint32_t max_rows = self->base.setup.device.kind == PD_DEVICE_CPU ? CPU_ROWS : GPU_ROWS;
     max_keys = (uint32_t)PD_MIN(max_keys, (uint64_t)self->kv->layout.n_pages * page_tokens);
     self->table_width = (uint32_t)PD_DIV_UP(power_of_two_from(PD_MAX(max_keys, max_rows)), page_tokens);
+    self->n_entries = power_of_two_from((uint64_t)self->kv->layout.n_pages * 2 * self->kv->group_size);
     uint32_t max_pieces = PD_MAX(MIN_PIECES, PD_MIN(MAX_TABLE_ENTRIES / self->table_width, MAX_PIECES));
     self->base.limits = (pd_attend_limits){.max_pieces = max_pieces, .max_rows = max_rows, .max_keys = max_keys};
     memcpy(self->buckets, (uint32_t[PD_N_ATTEND_BUCKETS]){1, MIN_PIECES, max_pieces}, sizeof self->buckets);
@@ -185,7 +100,7 @@ static void choose_limits(pd_attender_state *self, uint32_t max_keys) {
 
 pd_status pd_attender_new(const pd_attend_setup *setup, const pd_model_config *config, const pd_kv_memory *kv,
                           uint32_t max_keys, pd_attender **out, pd_error *err) {
-    static const pd_attender_ops ops = {new_variant, free_variant, pd_attender_run};
+    static const pd_attender_ops ops = {new_variant, free_variant, gives_stats, pd_attender_run};
     pd_attender_state *self = calloc(1, sizeof *self);
     if (!self) return pd_fail_no_memory(err);
     self->kv = kv;
@@ -202,11 +117,19 @@ pd_status pd_attender_new(const pd_attend_setup *setup, const pd_model_config *c
     choose_limits(self, max_keys);
     self->base.setup.plan_dir = setup->plan_dir ? strdup(setup->plan_dir) : NULL;
     self->sorted = calloc(self->base.limits.max_pieces, sizeof(pd_attend_piece *));
-    if (!self->sorted || (setup->plan_dir && !self->base.setup.plan_dir)) {
+    self->sequences = calloc(self->base.limits.max_pieces, sizeof *self->sequences);
+    if (!self->sorted || !self->sequences || (setup->plan_dir && !self->base.setup.plan_dir)) {
         pd_attender_free(&self->base);
         return pd_fail_no_memory(err);
     }
     *out = &self->base;
+    return PD_OK;
+}
+
+pd_status pd_attender_warm_up(pd_attender *attender, pd_error *err) {
+    pd_attend_variant *variant;
+    PD_TRY(new_variant(attender, &(pd_attend_options){.scale = pd_attend_default_scale(attender)}, &variant, err));
+    pd_attend_variant_free(variant);
     return PD_OK;
 }
 
@@ -216,9 +139,11 @@ void pd_attender_free(pd_attender *attender) {
     for (size_t i = 0; i < self->workspaces.size / sizeof(void *); i++)
         pd_sdpa_free(self->context, ((void **)self->workspaces.data)[i]);
     pd_buf_free(&self->workspaces);
+    for (size_t i = 0; i < PD_COUNT(self->batchers); i++) pd_sdpa_batcher_free(self->batchers[i].batcher);
     pd_sdpa_context_free(self->context);
     pd_device_close(self->device);
     free(self->sorted);
+    free(self->sequences);
     free((char *)attender->setup.plan_dir);
     free(self);
 }

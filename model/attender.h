@@ -13,6 +13,11 @@ typedef struct {
     bool bidirectional; /* every query sees every key */
 } pd_attend_options;
 
+static inline bool pd_attend_options_equal(const pd_attend_options *a, const pd_attend_options *b) {
+    return a->scale == b->scale && a->left_bound == b->left_bound && a->alibi == b->alibi &&
+           a->bidirectional == b->bidirectional;
+}
+
 /* What it takes to attend with one set of options: on a GPU, its plans. */
 typedef struct pd_attend_variant pd_attend_variant;
 
@@ -75,6 +80,7 @@ typedef struct {
                              pd_error *err);
     /* For any thread, once no round names it. */
     void (*free_variant)(pd_attender *attender, pd_attend_variant *variant);
+    bool (*gives_stats)(const pd_attend_variant *variant);
     /* Returns when the results are in place. One thread makes all these calls. Any failure is fatal. */
     pd_status (*run)(pd_attender *attender, const pd_attend_round *round, pd_error *err);
 } pd_attender_ops;
@@ -86,10 +92,16 @@ struct pd_attender {
     pd_attend_setup setup;
 };
 
+static inline float pd_attend_default_scale(const pd_attender *attender) {
+    return (float)(1 / __builtin_sqrt(attender->geometry.kv.head_dim));
+}
+
 /* Borrows the pool, and copies the rest. It takes nothing of the device until the first variant is made. A session can
  * have `max_keys` tokens. */
 pd_status pd_attender_new(const pd_attend_setup *setup, const pd_model_config *config, const pd_kv_memory *kv,
                           uint32_t max_keys, pd_attender **out, pd_error *err);
+/* Builds what sessions with the default options need, or says why there can be none. */
+pd_status pd_attender_warm_up(pd_attender *attender, pd_error *err);
 /* After its variants. Takes NULL. */
 void pd_attender_free(pd_attender *attender);
 

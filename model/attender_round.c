@@ -1,5 +1,5 @@
 /* A round: its copies, one store of all its keys and values, and a call of the library for each batch. A batch is the
- * pieces of one variant and kind. */
+ * pieces of one variant and, if that has plans, of one kind. */
 #include "model/attender_state.h"
 
 #include "base/math.h"
@@ -68,7 +68,7 @@ static void store(pd_attender_state *self, const pd_attend_round *round) {
 typedef struct {
     const pd_attend_piece *const *pieces;
     uint32_t n_pieces;
-    uint32_t n_seqs; /* of its plan */
+    uint32_t bucket;
 } batch;
 
 static pd_attend_kind kind_of(const pd_attend_piece *piece) {
@@ -88,9 +88,10 @@ static void stage_tables(pd_attender_state *self, batch b) {
         int32_t first = first_entry(self, piece->layer);
         uint32_t n_pages = PD_DIV_UP(piece->n_keys, self->kv->format.page_tokens);
         for (uint32_t page = 0; page < n_pages; page++) row[page] = first + piece->pages[page];
+        self->sequences[i] = (pd_sdpa_sequence){(int32_t)piece->n_queries, (int32_t)piece->n_keys, row};
         widest = PD_MAX(widest, n_pages);
     }
-    if (self->table.host == self->table.device) return;
+    if (self->table.host == self->table.device || b.pieces[0]->variant->batcher) return;
     size_t stride = self->table_width * sizeof(int32_t);
     pd_strided_copy rows = {self->table.device, self->table.host, widest * sizeof(int32_t), b.n_pieces, stride, stride};
     self->device->ops->copy(self->device, PD_STREAM_COMPUTE, &rows);
@@ -101,7 +102,7 @@ static size_t stage_queries(pd_attender_state *self, batch b) {
     pd_dtype type = self->base.geometry.q_type;
     size_t words = pd_attender_list_words(self), width = query_width(self), n_rows = 0;
     int32_t *lists = self->lists.host, *offsets = lists + PD_BATCH_OFFSETS * words;
-    for (uint32_t i = 0; i < b.n_seqs; i++) {
+    for (uint32_t i = 0; i < self->buckets[b.bucket]; i++) {
         const pd_attend_piece *piece = i < b.n_pieces ? b.pieces[i] : NULL;
         lists[PD_BATCH_QUERIES * words + i] = piece ? (int32_t)piece->n_queries : 0;
         lists[PD_BATCH_KEYS * words + i] = piece ? (int32_t)piece->n_keys : 0;
@@ -129,14 +130,10 @@ static void hand_out(const pd_attender_state *self, batch b) {
     }
 }
 
-static pd_status attend(pd_attender_state *self, batch b, pd_error *err) {
+static pd_sdpa_status run_plan(const pd_attender_state *self, batch b) {
     const pd_attend_variant *variant = b.pieces[0]->variant;
     pd_attend_kind kind = kind_of(b.pieces[0]);
-    uint32_t bucket = 0;
-    while (self->buckets[bucket] < b.n_pieces) bucket++;
-    b.n_seqs = self->buckets[bucket];
-    stage_tables(self, b);
-    size_t n_rows = stage_queries(self, b), words = pd_attender_list_words(self);
+    size_t words = pd_attender_list_words(self);
     const int32_t *lists = self->lists.device;
     pd_kv_layer pool = whole_pool(self);
     pd_sdpa_args args = {
@@ -150,20 +147,46 @@ static pd_status attend(pd_attender_state *self, batch b, pd_error *err) {
         .q_offsets = kind == PD_ATTEND_CHUNKS ? lists + PD_BATCH_OFFSETS * words : NULL,
         .k_pages = self->table.device,
     };
+    return pd_sdpa_execute(variant->plans[kind][b.bucket], &args, variant->workspace, self->device->stream);
+}
+
+static pd_sdpa_status run_batcher(const pd_attender_state *self, batch b) {
+    pd_sdpa_batcher *batcher = b.pieces[0]->variant->batcher->batcher;
+    pd_sdpa_stream stream = self->device->stream;
+    pd_kv_layer pool = whole_pool(self);
+    pd_sdpa_layer layer = {.q = self->queries.device, .k = pool.keys, .v = pool.values, .o = self->out.device};
+    pd_sdpa_status status = pd_sdpa_batcher_prepare(batcher, self->sequences, (int32_t)b.n_pieces, stream);
+    return status == PD_SDPA_OK ? pd_sdpa_batcher_attend(batcher, &layer, stream) : status;
+}
+
+static bool wants_stats(batch b) {
+    for (uint32_t i = 0; i < b.n_pieces; i++)
+        if (b.pieces[i]->stats) return true;
+    return false;
+}
+
+static pd_status attend(pd_attender_state *self, batch b, pd_error *err) {
     pd_device *device = self->device;
-    PD_TRY(
-        pd_sdpa_check(pd_sdpa_execute(variant->plans[kind][bucket], &args, variant->workspace, device->stream), err));
+    while (self->buckets[b.bucket] < b.n_pieces) b.bucket++;
+    stage_tables(self, b);
+    size_t n_rows = stage_queries(self, b);
+    PD_TRY(pd_sdpa_check(b.pieces[0]->variant->batcher ? run_batcher(self, b) : run_plan(self, b), err));
     download(device, self->out, n_rows * query_width(self) * pd_dtype_size(self->base.geometry.q_type));
-    download(device, self->stats, n_rows * self->base.geometry.n_q_heads * sizeof(float));
+    if (wants_stats(b)) download(device, self->stats, n_rows * self->base.geometry.n_q_heads * sizeof(float));
     PD_TRY(device->ops->sync(device, err));
     hand_out(self, b);
     return PD_OK;
 }
 
-static int compare_batches(const void *left, const void *right) {
+/* By variant, and then with the fewest queries first, as a batcher takes them. */
+static int compare_pieces(const void *left, const void *right) {
     const pd_attend_piece *a = *(const pd_attend_piece *const *)left, *b = *(const pd_attend_piece *const *)right;
     if (a->variant != b->variant) return (uintptr_t)a->variant < (uintptr_t)b->variant ? -1 : 1;
-    return (int)kind_of(a) - (int)kind_of(b);
+    return (int)a->n_queries - (int)b->n_queries;
+}
+
+static bool share_a_batch(const pd_attend_piece *a, const pd_attend_piece *b) {
+    return a->variant == b->variant && (a->variant->batcher || kind_of(a) == kind_of(b));
 }
 
 pd_status pd_attender_run(pd_attender *attender, const pd_attend_round *round, pd_error *err) {
@@ -179,9 +202,9 @@ pd_status pd_attender_run(pd_attender *attender, const pd_attend_round *round, p
     uint32_t count = 0;
     for (uint32_t i = 0; i < round->n_pieces; i++)
         if (round->pieces[i].n_queries) sorted[count++] = &round->pieces[i];
-    qsort(sorted, count, sizeof(pd_attend_piece *), compare_batches);
+    qsort(sorted, count, sizeof(pd_attend_piece *), compare_pieces);
     for (uint32_t first = 0, end = 0; first < count; first = end) {
-        while (end < count && compare_batches(&sorted[first], &sorted[end]) == 0) end++;
+        while (end < count && share_a_batch(sorted[first], sorted[end])) end++;
         PD_TRY(attend(self, (batch){.pieces = sorted + first, .n_pieces = end - first}, err));
     }
     return count ? PD_OK : device->ops->sync(device, err);

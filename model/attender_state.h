@@ -1,4 +1,5 @@
-/* What attender.c, which makes plans and memory, shares with attender_round.c, which uses them.
+/* The attender's inside: attender.c has its device and memory, attender_variant.c its plans, and attender_round.c
+ * uses them.
  *
  * To the attention library the whole pool is one array of pages: a layer's page p is entry p + 2 * slab * n_pages of
  * the first layer's keys, or of its values. So calls on different layers run as one batch. */
@@ -9,11 +10,24 @@
 #include "base/buffer.h"
 #include "model/attender.h"
 
+#include <stdatomic.h>
+
 /* In a ragged plan, a single query would take a whole block of them. */
 typedef enum { PD_ATTEND_DECODES, PD_ATTEND_CHUNKS, PD_N_ATTEND_KINDS } pd_attend_kind;
 enum { PD_N_ATTEND_BUCKETS = 3 };
 
+/* A batcher runs what a GPU has no plans for: FP8 pools, deterministic results and our own kernels. It gives no
+ * statistics. It has memory of its own and freeing it waits for the device, so a few are kept for later variants. */
+typedef struct {
+    pd_sdpa_batcher *batcher;
+    pd_attend_options options;
+    atomic_uint n_variants;
+} pd_kept_batcher;
+
+enum { PD_MAX_KEPT_BATCHERS = 8 };
+
 struct pd_attend_variant {
+    pd_kept_batcher *batcher; /* in place of the rest, or NULL */
     pd_sdpa_plan *plans[PD_N_ATTEND_KINDS][PD_N_ATTEND_BUCKETS];
     void *workspace; /* enough for each; it is the attender's */
 };
@@ -27,7 +41,9 @@ typedef struct {
     pd_attender base;
     const pd_kv_memory *kv;
     uint32_t buckets[PD_N_ATTEND_BUCKETS]; /* sequences in a plan, rising to max_pieces */
-    uint32_t table_width;                  /* in pages */
+    /* Both are rounded up, so that a saved plan outlives a change of the pool's size. */
+    uint32_t table_width; /* in pages */
+    uint64_t n_entries;
 
     /* From the first variant on. */
     pd_device *device;
@@ -36,6 +52,8 @@ typedef struct {
     pd_mirror lists, table, queries, out, stats; /* of one batch */
     int32_t *faults;
     const pd_attend_piece **sorted;
+    pd_sdpa_sequence *sequences;
+    pd_kept_batcher batchers[PD_MAX_KEPT_BATCHERS];
     pd_buf workspaces; /* of pointers, each to at least twice the bytes of the one before */
     size_t workspace_bytes;
 } pd_attender_state;
@@ -48,6 +66,9 @@ static inline size_t pd_attender_list_words(const pd_attender_state *self) {
     return ((size_t)self->base.limits.max_pieces + 4) / 4 * 4;
 }
 
+pd_status pd_attend_variant_new(pd_attender_state *self, const pd_attend_options *options, pd_attend_variant **out,
+                                pd_error *err);
+void pd_attend_variant_free(pd_attend_variant *variant);
 pd_status pd_attender_run(pd_attender *attender, const pd_attend_round *round, pd_error *err);
 
 #endif

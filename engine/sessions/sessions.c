@@ -6,7 +6,6 @@
 #include "engine/sessions/worker.h"
 #include "engine/stats.h"
 
-#include <math.h>
 #include <sodium.h>
 #include <stdlib.h>
 #include <string.h>
@@ -26,7 +25,7 @@ struct pd_sessions {
     uint32_t n_variants;
     uint8_t hash_key[crypto_shorthash_KEYBYTES];
     atomic_uint n_sessions; /* those that are opening or closing included */
-    atomic_ullong n_expired;
+    atomic_ullong n_expired, n_stateless;
 };
 
 pd_status pd_sessions_new(const pd_sessions_config *config, uint32_t n_pool_pages, pd_sessions **out, pd_error *err) {
@@ -66,15 +65,17 @@ void pd_sessions_set_wake(pd_sessions *sessions, void (*wake)(void *context), vo
 
 void pd_sessions_refuse_all(pd_sessions *sessions) { pd_session_worker_refuse_all(sessions->worker); }
 
+void pd_sessions_note_stateless(pd_sessions *sessions, const pd_error *result) {
+    if (result->status == PD_OK) sessions->n_stateless++;
+    if (result->status == PD_DEVICE) pd_session_worker_fail(sessions->worker, result);
+}
+
 /* ---------------------------------------------------------------- variants */
 
 static pd_session_variant *find_variant(const pd_sessions *sessions, const pd_attend_options *wanted) {
     for (pd_link *link = sessions->variants.first; link; link = link->next) {
         pd_session_variant *variant = PD_OWNER(link, pd_session_variant, link);
-        const pd_attend_options *own = &variant->options;
-        if (own->scale == wanted->scale && own->left_bound == wanted->left_bound && own->alibi == wanted->alibi &&
-            own->bidirectional == wanted->bidirectional)
-            return variant;
+        if (pd_attend_options_equal(&variant->options, wanted)) return variant;
     }
     return NULL;
 }
@@ -196,8 +197,7 @@ static void close_unasked(pd_sessions *sessions, pd_session *session) {
 
 static pd_status submit_open(pd_sessions *sessions, pd_session_call *call, pd_error *err) {
     PD_TRY(pd_session_check_open(call, err));
-    if (call->options.scale == 0)
-        call->options.scale = (float)(1 / sqrt(sessions->config.attender->geometry.kv.head_dim));
+    if (call->options.scale == 0) call->options.scale = pd_attend_default_scale(sessions->config.attender);
     PD_TRY(pd_session_worker_start(sessions->worker, err));
     PD_TRY(new_session(sessions, call, find_variant(sessions, &call->options), call->rolling, err));
     pd_session_worker_post(sessions->worker, call);
@@ -212,6 +212,10 @@ pd_status pd_sessions_submit(pd_sessions *sessions, pd_session_call *call, pd_er
     touch(sessions, session, pd_now_ns());
     if (call->verb == PD_SESSION_ATTEND)
         PD_TRY(pd_session_check_attend(call, &sessions->config.attender->geometry, err));
+    if (call->stats && !sessions->config.attender->ops->gives_stats(session->variant->built))
+        return pd_fail(err, PD_UNSUPPORTED,
+                       "return_stats needs cuDNN, which cannot serve this session: on a GPU it excludes "
+                       "--kv-cache-dtype fp8, --deterministic and --attention-backend native");
     if (call->verb == PD_SESSION_FORK) PD_TRY(new_session(sessions, call, session->variant, session->rolling, err));
     post(sessions, session, call);
     return PD_OK;
@@ -279,6 +283,7 @@ void pd_sessions_add_stats(pd_sessions *sessions, struct pd_engine_stats *stats)
     stats->sessions = state.stats;
     stats->sessions.n_sessions = sessions->n_sessions;
     stats->sessions.expired_sessions = sessions->n_expired;
+    stats->sessions.stateless_calls = sessions->n_stateless;
 
     /* The engine learns of returned pages only between steps, and a client that has closed a session should not. */
     stats->n_held_pages = PD_MIN(stats->n_held_pages - stats->n_lent_pages + state.stats.n_pages, stats->n_pages);

@@ -51,6 +51,9 @@ void pd_sessions_abandon(pd_sessions *sessions, const pd_session_call *call);
 void pd_sessions_expire(pd_sessions *sessions, uint64_t now_ns);
 /* For the end. From now on, calls come back as PD_UNAVAILABLE unless the round in progress completes them. */
 void pd_sessions_refuse_all(pd_sessions *sessions);
+/* For attention without a session, which runs on the same GPU. If `result` is PD_DEVICE, that is now our failure too.
+ */
+void pd_sessions_note_stateless(pd_sessions *sessions, const pd_error *result);
 
 /* These two are for any thread. The first adds the sessions' own figures, pages and work to the engine's. */
 void pd_sessions_add_stats(pd_sessions *sessions, struct pd_engine_stats *stats);

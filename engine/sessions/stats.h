@@ -11,6 +11,7 @@ typedef struct {
     uint64_t keys, queries; /* tokens */
     uint64_t copied_pages;  /* on write */
     uint64_t refused_calls; /* for want of pages */
+    uint64_t stateless_calls;
 } pd_session_stats;
 
 #endif

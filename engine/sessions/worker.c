@@ -46,11 +46,12 @@ static void publish(pd_session_worker *worker, bool has_moved) {
     for (pd_link *link; (link = pd_list_pop(&worker->batcher.done)); worker->rounds.n_calls--) hand_back(worker, link);
 }
 
-static void fail(pd_session_worker *worker, const pd_error *err) {
+void pd_session_worker_fail(pd_session_worker *worker, const pd_error *err) {
     pd_log_error("attention sessions have stopped: %s", err->message);
     pthread_mutex_lock(&worker->mutex);
-    worker->failure = *err;
+    if (worker->failure.status == PD_OK) worker->failure = *err;
     worker->refusal = &worker->failure;
+    pthread_cond_signal(&worker->rounds.changed);
     pthread_mutex_unlock(&worker->mutex);
 }
 
@@ -60,7 +61,7 @@ static bool take_turn(pd_session_worker *worker) {
     pd_attend_round round = pd_batcher_plan(batcher);
     pd_error err;
     if (round.n_pieces && worker->attender->ops->run(worker->attender, &round, &err) != PD_OK) {
-        fail(worker, &err);
+        pd_session_worker_fail(worker, &err);
         return true;
     }
     if (round.n_pieces) pd_batcher_commit(batcher);

@@ -22,6 +22,8 @@ pd_session_worker *pd_session_worker_new(pd_attender *attender, pd_kv_lender *le
 pd_status pd_session_worker_start(pd_session_worker *worker, pd_error *err);
 /* From now on every call fails. Never waits. */
 void pd_session_worker_refuse_all(pd_session_worker *worker);
+/* The same, for a device that has stopped for good. */
+void pd_session_worker_fail(pd_session_worker *worker, const pd_error *err);
 /* Waits for the threads, after which every call that was posted is done. */
 void pd_session_worker_stop(pd_session_worker *worker);
 /* After pd_session_worker_stop. */

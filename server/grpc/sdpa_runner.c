@@ -118,6 +118,14 @@ static pd_status stage(const pd_sdpa_task *task, const layout *places, pd_sdpa_r
     return PD_OK;
 }
 
+/* A library can fail one call and leave the device working. */
+static bool has_stopped(pd_sdpa_runner *runner) {
+    pthread_mutex_lock(&runner->mutex);
+    bool stopped = runner->context && pd_sdpa_synchronize(runner->context, runner->device->stream) != PD_SDPA_OK;
+    pthread_mutex_unlock(&runner->mutex);
+    return stopped;
+}
+
 pd_status pd_sdpa_runner_run(pd_sdpa_runner *runner, const pd_sdpa_task *task, const atomic_bool *cancelled,
                              pd_sdpa_results *out, pd_error *err) {
     layout places = {0};
@@ -139,6 +147,7 @@ pd_status pd_sdpa_runner_run(pd_sdpa_runner *runner, const pd_sdpa_task *task, c
         pthread_mutex_unlock(&runner->mutex);
     }
     for (int pass = 0; pass < 2; pass++) pd_sdpa_release(plans[pass]);
+    if (status == PD_DEVICE && !has_stopped(runner)) status = err->status = PD_INTERNAL;
     return status;
 }
 

@@ -25,7 +25,8 @@ typedef struct {
     pd_sdpa_args args; /* the results, within it */
 } pd_sdpa_results;
 
-/* For any thread. Gives up if `cancelled` is set before its turn comes. Free out->memory in either case. */
+/* For any thread. Gives up if `cancelled` is set before its turn comes. PD_DEVICE means that the device has stopped
+ * for good. Free out->memory in either case. */
 pd_status pd_sdpa_runner_run(pd_sdpa_runner *runner, const pd_sdpa_task *task, const atomic_bool *cancelled,
                              pd_sdpa_results *out, pd_error *err);
 void pd_sdpa_runner_free(pd_sdpa_runner *runner);

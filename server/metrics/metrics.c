@@ -185,6 +185,7 @@ static void write_sessions(pd_exposition *page, const pd_session_stats *s) {
     expose_count(page, "paged:attention_copied_pages_total", "Shared pages copied on write.", s->copied_pages);
     expose_count(page, "paged:attention_refused_calls_total", "Attend requests that found the pool full.",
                  s->refused_calls);
+    expose_count(page, "paged:attention_stateless_calls_total", "Sdpa calls that were answered.", s->stateless_calls);
 }
 
 void pd_metrics_write(const pd_metrics *metrics, const pd_engine_stats *engine, pd_buf *out) {

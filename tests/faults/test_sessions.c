@@ -12,6 +12,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 enum { N_PAGES = 33 };
 
@@ -19,6 +20,7 @@ typedef struct {
     pd_attender_ops ops; /* first, so that the attender leads here */
     const pd_attender_ops *real_ops;
     uint64_t failing_round, n_rounds;
+    atomic_bool hangs;
     pd_model *model;
     pd_engine *engine;
     local_server local;
@@ -27,6 +29,7 @@ typedef struct {
 
 static pd_status run_or_fail(pd_attender *attender, const pd_attend_round *round, pd_error *err) {
     rig *r = (rig *)attender->ops;
+    while (r->hangs) usleep(1000);
     if (++r->n_rounds == r->failing_round) return pd_fail(err, PD_DEVICE, "the device is on fire");
     return r->real_ops->run(attender, round, err);
 }
@@ -46,7 +49,7 @@ static pd_status load(void *context, pd_generator_config *out, pd_error *err) {
 }
 
 /* Each server is new, so that faults also meet what only the first call allocates. */
-static rig *start(uint64_t failing_round) {
+static rig *start_with(uint64_t failing_round, double watchdog_s) {
     rig *r = calloc(1, sizeof *r);
     CHECK(r);
     pd_log_set_level(PD_LOG_ERROR + 1);
@@ -54,9 +57,12 @@ static rig *start(uint64_t failing_round) {
     r->failing_round = failing_round;
     r->local = (local_server){.config = pd_server_default_config(), .load = load, .context = r};
     r->local.config.uds_path = r->socket_path;
+    r->local.config.limits.watchdog_s = watchdog_s;
     CHECK(local_server_start(&r->local) == PD_OK);
     return r;
 }
+
+static rig *start(uint64_t failing_round) { return start_with(failing_round, 120); }
 
 static pd_status stop(rig *r) {
     pd_status status = local_server_stop(&r->local);
@@ -161,4 +167,35 @@ TEST(a_device_failure_in_any_round_reaches_the_client_and_ends_the_server) {
         CHECK_EQ(stop(r), PD_DEVICE);
         pd_buf_free(&s.gist);
     }
+}
+
+static void await_liveness(const rig *r, int wanted) {
+    for (int ms = 0; ms < 60000; ms += 5, usleep(5000)) {
+        wire_reply reply = wire_http(r->socket_path, "/livez", (pd_str){0});
+        pd_buf_free(&reply.body);
+        if (reply.status == wanted) return;
+    }
+    FAIL("/livez never gave %d", wanted);
+}
+
+/* Returns the rig if every step succeeded. */
+static void *play_aside(void *context) {
+    script s = {0};
+    int status = play(context, &s);
+    pd_buf_free(&s.gist);
+    return status == PD_GRPC_OK ? context : NULL;
+}
+
+TEST(the_watchdog_sees_a_round_that_hangs) {
+    rig *r = start_with(0, 0.2);
+    pthread_t client;
+    void *outcome = NULL;
+    CHECK(local_server_await_ready(&r->local));
+    r->hangs = true;
+    CHECK(pthread_create(&client, NULL, play_aside, r) == 0);
+    await_liveness(r, 503);
+    r->hangs = false;
+    CHECK(pthread_join(client, &outcome) == 0 && outcome == r);
+    await_liveness(r, 200);
+    CHECK_EQ(stop(r), PD_OK);
 }

@@ -1,5 +1,6 @@
 """What sessions compute, against float64."""
 
+import itertools
 import json
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -41,9 +42,6 @@ def test_any_tensor_type_on_any_pool(start, pytestconfig, pool):
 
 def test_an_fp8_pool_rounds_keys_and_values(start):
     service = Service(start("--kv-cache-dtype", "fp8"))
-    if service.on_gpu:
-        refusal("INVALID_ARGUMENT", "cannot run the session", service.open)
-        return
     session = service.open()
     arrays = session.draw(40)
     exact = {name: np.round(array * 4) / 4 for name, array in arrays.items()}  # FP8 holds these
@@ -51,6 +49,30 @@ def test_an_fp8_pool_rounds_keys_and_values(start):
     np.testing.assert_allclose(service.array(response.o), reference(**exact)[0], atol=service.tolerance("F32"))
     arrays["v"][3, 1, 2] = 500
     refusal("INVALID_ARGUMENT", "v holds a value of size 500", service.attend, [session.request(arrays)])
+
+
+@pytest.mark.parametrize(
+    "flags", [["--deterministic"], ["--attention-backend", "native"]], ids=["deterministic", "native"]
+)
+def test_our_own_kernels(start, flags):
+    service = Service(start(*flags))
+    sessions = [service.open(), service.open(left_bound=21, scale=0.1)]
+    lengths = [(n, layer) for n in (150, 1, 3, 1) for layer in range(3)]
+    service.run([session.step(n, layer, stats=not service.on_gpu) for n, layer in lengths for session in sessions])
+    if service.on_gpu:
+        refusal("INVALID_ARGUMENT", "return_stats needs cuDNN", sessions[0].run, 1)
+        refusal("INVALID_ARGUMENT", "cannot run the session", service.open, alibi=True)
+
+
+def test_deterministic_results_do_not_depend_on_the_batch(start):
+    service = Service(start("--deterministic"))
+    whole, pieces, other = service.open(), service.open(), service.open()
+    arrays = whole.draw(90)
+    [want] = service.attend([whole.request(arrays)])
+    requests = []
+    for first, end in itertools.pairwise([0, 50, 51, 52, 90]):
+        requests += [pieces.request({name: x[first:end] for name, x in arrays.items()}), other.request(other.draw(7))]
+    assert b"".join(response.o.data for response in service.attend(requests)[::2]) == want.o.data
 
 
 def test_q_may_be_shorter_than_k_and_either_may_be_empty(service):

@@ -159,6 +159,13 @@ def test_attention_only_refuses_to_generate(service):
         assert (reply.status, "--attention-only" in reply.json()["error"]["message"]) == (400, True)
 
 
+def test_attention_only_does_not_start_where_no_session_could_run(paged, geometry_model):
+    result = paged(
+        "serve", geometry_model, "--port", 0, "--attention-only", "--device=cpu", "--attention-backend=cudnn"
+    )
+    assert (result.returncode, "cannot run the session" in result.stderr) == (1, True)
+
+
 def test_the_service_can_be_turned_off(serve, tiny_model):
     daemon = serve(tiny_model, "--load-format", "dummy", "--attention-pool-share", 0, "--kv-cache-tokens", 256)
     refusal("INVALID_ARGUMENT", "without the Attention service", Service, daemon)

@@ -93,7 +93,9 @@ def test_token_major_tensors_with_another_size_of_v(service):
 
 
 def test_backward_from_given_results(case):
+    calls = case.service.metric("stateless_calls_total")
     forward = case.call(d_o=None, return_stats=True)
+    assert case.service.metric("stateless_calls_total") == calls + 1
     assert not forward.HasField("d_q")
     backward = case.call(o=forward.o, stats=forward.stats)
     assert not backward.HasField("o")
