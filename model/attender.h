@@ -7,7 +7,7 @@
 #include "model/kv_memory.h"
 
 typedef struct {
-    float scale;         /* not 0 */
+    float scale;         /* above 0 */
     uint32_t left_bound; /* keys visible to a query, its own included; 0 for all */
     bool alibi;
     bool bidirectional; /* every query sees every key */

@@ -145,8 +145,8 @@ void pd_grpc_open(void *context, pd_call *call, pd_str message) {
     paged_v1_OpenRequest request = {0};
     if (!pd_call_decode(call, message, paged_v1_OpenRequest_fields, &request)) return;
     pd_attend_options options = {request.scale, request.left_bound, request.alibi, request.bidirectional};
-    if (request.has_scale && request.scale == 0)
-        pd_call_finish(call, &(pd_error){PD_INVALID, "scale cannot be 0; leave it unset for the default"});
+    if (request.has_scale && !(request.scale > 0))
+        pd_call_finish(call, &(pd_error){PD_INVALID, "scale must be above 0"});
     else
         submit(context, call,
                &(pd_session_call){.verb = PD_SESSION_OPEN, .options = options, .rolling = request.rolling});

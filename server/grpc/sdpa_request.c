@@ -204,9 +204,8 @@ static pd_status read_grid(const char *name, const paged_v1_Tensor *tensor, uint
 
 static pd_status read_scores(const paged_v1_SdpaRequest *r, pd_sdpa_task *task, pd_error *err) {
     pd_sdpa_desc *d = &task->forward;
+    REQUIRE(!r->has_scale || r->scale > 0, "scale must be above 0");
     d->scale = r->scale;
-    d->device_scale = r->has_scale && r->scale == 0; /* a constant of 0 would stand for the default */
-    if (d->device_scale) BIND(task, scale, &r->scale, sizeof r->scale);
     d->causal = r->causal, d->alibi = r->alibi;
     d->alignment = r->bottom_right ? PD_SDPA_BOTTOM_RIGHT : PD_SDPA_TOP_LEFT;
     d->left_bound = (int32_t)PD_MIN(r->left_bound, INT32_MAX);

@@ -77,8 +77,9 @@ def test_a_value_must_be_finite_in_the_pool_s_type(start):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"scale": float("nan")}, "scale must be finite"),
-        ({"scale": 0}, "scale cannot be 0"),
+        ({"scale": float("inf")}, "scale must be finite"),
+        ({"scale": float("nan")}, "scale must be above 0"),
+        ({"scale": 0}, "scale must be above 0"),
         ({"left_bound": 2**31}, "left_bound must be at most"),
         ({"rolling": True}, "rolling needs a left_bound"),
         ({"bidirectional": True, "left_bound": 4}, "bidirectional"),

@@ -68,7 +68,6 @@ def distances(shift=0):
     [
         ({}, {}),
         ({"causal": True, "scale": 0.05, "deterministic": True}, {"visible": distances() >= 0, "scale": 0.05}),
-        ({"scale": 0}, {"scale": 0}),
         (
             {"causal": True, "bottom_right": True, "left_bound": 5, "right_bound": 2},
             {"visible": (distances(8) >= -2) & (distances(8) < 5)},
@@ -78,7 +77,7 @@ def distances(shift=0):
             {"visible": distances() >= 0, "bias": -slopes(HEADS)[:, None, None] * distances()},
         ),
     ],
-    ids=["plain", "causal", "zero scale", "band", "alibi"],
+    ids=["plain", "causal", "band", "alibi"],
 )
 def test_forward_and_backward(case, fields, want):
     response = case.call(return_stats=True, **fields)
@@ -188,6 +187,7 @@ BAD_FIELDS = [
     ({"alibi": True, "alibi_slopes": {"dtype": 1, "shape": [1], "data": bytes(4)}}, "axis 0 of alibi_slopes"),
     ({"return_d_bias": True}, "return_d_bias needs"),
     ({"right_bound": 1}, "right_bound needs"),
+    ({"scale": 0}, "scale must be above 0"),
     ({"scale": float("inf")}, "not finite"),
     ({"dropout_probability": float("nan")}, "dropout_probability"),
     ({"return_dropout_mask": True}, "return_dropout_mask needs"),
