@@ -113,10 +113,11 @@ void pd_exchange_on_head(pd_exchange *exchange) {
         pd_front_admit(exchange);
 }
 
-/* Doubling a large body would copy megabytes on the loop's thread. Pages that stay untouched cost nothing. */
+/* Doubling a large body would copy megabytes on the loop's thread. Pages that stay untouched cost nothing. A
+ * stream of messages does double: the allocator hands its smaller buffers out again without new page faults. */
 static void append_body(pd_exchange *exchange, pd_str data) {
     pd_buf *body = &exchange->body;
-    if (body->size <= LARGE_BODY_BYTES && body->size + data.size > LARGE_BODY_BYTES) {
+    if (!exchange->open_ended && body->size <= LARGE_BODY_BYTES && body->size + data.size > LARGE_BODY_BYTES) {
         pd_str length = pd_exchange_header(exchange, "content-length");
         size_t most = PD_MIN(length.data ? strtoull(length.data, NULL, 10) : SIZE_MAX, exchange->max_body_bytes);
         if (most > body->size) pd_buf_reserve(body, most - body->size);
