@@ -8,7 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { DRIVER_API_VERSION = 12000 };
+enum { DRIVER_API_VERSION = 12080 };
 enum { KEPT_POOL_BYTES = 256 << 20 }; /* of workspaces. More goes back to the driver when a stream is waited for */
 
 typedef struct {
@@ -21,6 +21,15 @@ pd_status pd_cuda_result(cudaError_t result, const char *doing, pd_error *err) {
     cudaGetLastError();
     const pd_status status = result == cudaErrorMemoryAllocation ? PD_NO_MEMORY : PD_DEVICE;
     return pd_fail(err, status, "the GPU failed while %s: %s", doing, cudaGetErrorString(result));
+}
+
+pd_status pd_cuda_find_in_driver(const char *name, void *function, pd_error *err) {
+    enum cudaDriverEntryPointQueryResult found;
+    const cudaError_t result =
+        cudaGetDriverEntryPointByVersion(name, function, DRIVER_API_VERSION, cudaEnableDefault, &found);
+    if (result == cudaSuccess && found == cudaDriverEntryPointSuccess) return PD_OK;
+    cudaGetLastError();
+    return pd_fail(err, PD_UNSUPPORTED, "the driver lacks %s of CUDA 12.8", name);
 }
 
 static const pd_cuda_platform *enter(const pd_sdpa_platform *base) {
@@ -130,22 +139,19 @@ static void free_recording(void *recorded) {
 static void close_platform(pd_sdpa_platform *base) {
     const pd_cuda_platform *platform = enter(base);
     pd_cudnn_free(platform->cudnn);
+    pd_partitions_free(platform->partitions);
     leave(platform, platform->pool ? cudaMemPoolDestroy(platform->pool) : cudaSuccess, "closing", NULL);
     free(base);
 }
 
-static pd_status find_in_driver(const char *name, void *function, pd_error *err) {
-    return pd_cuda_result(cudaGetDriverEntryPointByVersion(name, function, DRIVER_API_VERSION, cudaEnableDefault, NULL),
-                          "starting", err);
-}
-
 /* One of the device's own streams leads to its context from any thread. */
 static pd_status find_context(pd_cuda_platform *platform, pd_error *err) {
-    CUresult (*context_of)(CUstream stream, CUcontext * context) = NULL;
-    PD_TRY(find_in_driver("cuCtxPushCurrent", &platform->push_context, err));
-    PD_TRY(find_in_driver("cuCtxPopCurrent", &platform->pop_context, err));
-    PD_TRY(find_in_driver("cuStreamGetCtx", &context_of, err));
-    if (context_of(platform->cuda->streams[PD_STREAM_SAVE], &platform->context) == CUDA_SUCCESS) return PD_OK;
+    PFN_cuStreamGetCtx_v12050 context_of;
+    CUgreenCtx green;
+    PD_TRY(pd_cuda_find_in_driver("cuCtxPushCurrent", &platform->push_context, err));
+    PD_TRY(pd_cuda_find_in_driver("cuCtxPopCurrent", &platform->pop_context, err));
+    PD_TRY(pd_cuda_find_in_driver("cuStreamGetCtx", &context_of, err));
+    if (context_of(platform->cuda->streams[PD_STREAM_SAVE], &platform->context, &green) == CUDA_SUCCESS) return PD_OK;
     return pd_fail(err, PD_DEVICE, "the GPU has no context");
 }
 
@@ -180,6 +186,7 @@ pd_status pd_cuda_sdpa_open(pd_device *device, pd_sdpa_platform **out, pd_error 
     if (!platform) return pd_fail_no_memory(err);
     *platform = found;
     pd_status status = make_pool(platform, err);
+    if (status == PD_OK) status = pd_partitions_new(&platform->partitions, err);
     if (status == PD_OK) status = pd_cudnn_new(&platform->cudnn, err);
     if (status == PD_OK)
         *out = &platform->base;

@@ -54,9 +54,10 @@ __global__ void stage_small_inputs(const __grid_constant__ pd_small_inputs in) {
     for (int64_t seq = first_item(); seq <= in.batch; seq += item_step()) {
         if (seq < in.batch && in.q_lengths) in.q_lengths[seq] = length_of(in.queries, seq);
         if (seq < in.batch && in.kv_lengths) in.kv_lengths[seq] = length_of(in.keys, seq);
+        if (seq < in.batch && in.shifts) in.shifts[seq] = (float)(length_of(in.keys, seq) - length_of(in.queries, seq));
         for (const auto &list : in.offsets) {
             if (!list.elements) continue;
-            const int64_t start = list.tokens[seq] * list.token_stride;
+            const int64_t start = (list.tokens ? list.tokens[seq] : seq) * list.stride;
             if (in.wide_offsets)
                 static_cast<int64_t *>(list.elements)[seq] = start;
             else
@@ -102,7 +103,7 @@ __device__ Span busy_rows(const pd_band &band, int64_t seq, bool of_keys) {
     return span.first < span.end ? span : Span{0, 0};
 }
 
-/* Blocks along y share the sequences, and along z the tensors. */
+/* Blocks along y share the sequences, and along z the tensors. A warp takes a row. */
 __global__ void clear_idle_rows(const __grid_constant__ pd_row_clearing c) {
     const auto &t = c.tensors[blockIdx.z];
     const pd_side &side = t.of_keys ? c.band.keys : c.band.queries;
@@ -111,10 +112,10 @@ __global__ void clear_idle_rows(const __grid_constant__ pd_row_clearing c) {
         const int64_t n_idle = (side.offsets ? length_of(side, seq) : side.longest) - (busy.end - busy.first);
         uint32_t *words = static_cast<uint32_t *>(t.data) +
                           (side.offsets ? side.offsets[seq] * t.word_strides.token : seq * t.word_strides.batch);
-        for (int64_t i = first_item(); i < n_idle * t.heads * t.row_words; i += item_step()) {
-            const int64_t head = i / t.row_words % t.heads, idle = i / t.row_words / t.heads;
-            const int64_t token = idle < busy.first ? idle : idle - busy.first + busy.end;
-            words[token * t.word_strides.token + head * t.word_strides.head + i % t.row_words] = t.word;
+        for (int64_t row = first_item() / WARP; row < n_idle * t.heads; row += item_step() / WARP) {
+            const int64_t idle = row / t.heads, token = idle < busy.first ? idle : idle - busy.first + busy.end;
+            uint32_t *to = words + token * t.word_strides.token + row % t.heads * t.word_strides.head;
+            for (int i = threadIdx.x % WARP; i < t.row_words; i += WARP) to[i] = t.word;
         }
     }
 }
@@ -157,9 +158,12 @@ __global__ void sum_grid(pd_grid_view to, pd_grid_view from, Place summed) {
     for (int64_t i = first_item(); i < count_of(to.grid.shape); i += item_step()) {
         const Place p = place_of(i, to.grid.shape);
         float sum = 0;
-        for (int64_t term = 0; term < count_of(summed.of); term++)
-            sum +=
-                read(from.data, from.type, offset_of(from.grid, p) + offset_of(from.grid, place_of(term, summed.of)));
+        const int64_t first = offset_of(from.grid, p);
+        for (int64_t seq = 0; seq < summed.of[0]; seq++)
+            for (int64_t head = 0; head < summed.of[1]; head++)
+                for (int64_t query = 0; query < summed.of[2]; query++)
+                    for (int64_t key = 0; key < summed.of[3]; key++)
+                        sum += read(from.data, from.type, first + offset_of(from.grid, {{seq, head, query, key}}));
         write(to.data, to.type, offset_of(to.grid, p), sum);
     }
 }

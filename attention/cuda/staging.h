@@ -19,9 +19,9 @@ typedef struct {
 } pd_side;
 
 typedef struct {
-    const int32_t *tokens;
+    const int32_t *tokens; /* NULL for 0, 1, 2... */
     void *elements;
-    int64_t token_stride;
+    int64_t stride;
 } pd_offset_list;
 
 typedef struct {
@@ -34,6 +34,7 @@ typedef struct {
     int32_t batch, heads;
     pd_side queries, keys;
     int32_t *q_lengths, *kv_lengths;
+    float *shifts; /* each sequence's keys less its queries */
     pd_offset_list offsets[PD_MAX_OFFSET_LISTS];
     pd_staged_scalar scalars[PD_MAX_STAGED_SCALARS];
     bool wide_offsets; /* int64 rather than int32 */

@@ -1,4 +1,7 @@
-/* cuDNN as a back end of the attention library: describing, building, saving and loading. */
+/* cuDNN as a back end of the attention library: describing, building, saving and loading.
+ *
+ * No plan gets cuDNN's kernel cache, even for dynamic_shapes. In 9.19 an attention kernel from that cache computes with
+ * the sizes of the plan that put it there, and 9.14 has no attention engine for such graphs. */
 #include "attention/cuda/platform.h"
 #include "attention/cudnn/engines.h"
 #include "attention/cudnn/execute.h"
@@ -8,14 +11,15 @@
 
 typedef struct {
     const pd_cuda_platform *platform;
+    const pd_partition *partition; /* NULL for the whole GPU */
     pd_recipe recipe;
     pd_desc_set set;
-    pd_kernel_cache *cache;
     pd_desc configs[PD_SDPA_MAX_ENGINES];
 } graph;
 
 typedef struct {
     const pd_cuda_platform *platform;
+    const pd_partition *partition;
     pd_recipe recipe;
     pd_desc_set set;
     pd_desc execution;
@@ -27,9 +31,14 @@ static cudnnHandle_t enter(const pd_cuda_platform *platform, pd_desc_set *set) {
     return pd_cudnn_take_handle(platform->cudnn, set);
 }
 
-static void leave(const pd_cuda_platform *platform, cudnnHandle_t handle) {
-    pd_cudnn_return_handle(platform->cudnn, handle);
+static pd_status admit(const pd_cuda_platform *platform, const pd_sdpa_desc *desc, const pd_partition **partition,
+                       pd_error *err) {
+    PD_TRY(pd_cudnn_check(desc, platform->cuda->capability, err));
+    if (!desc->sm_limit || (uint32_t)desc->sm_limit >= platform->cuda->n_sms) return PD_OK;
+    pd_cuda_enter(platform);
+    pd_status status = pd_partition_within(platform->partitions, (uint32_t)desc->sm_limit, partition, err);
     pd_cuda_leave(platform);
+    return status;
 }
 
 /* ---------------------------------------------------------------- graphs */
@@ -42,19 +51,18 @@ static void free_graph(void *described) {
 static pd_status describe(pd_sdpa_platform *base, const pd_sdpa_desc *desc, uint32_t heuristics, void **out,
                           pd_sdpa_engine engines[PD_SDPA_MAX_ENGINES], uint32_t *n_engines, pd_error *err) {
     const pd_cuda_platform *platform = (const pd_cuda_platform *)base;
-    PD_TRY(pd_cudnn_check(desc, platform->cuda->capability, err));
+    const pd_partition *partition = NULL;
+    PD_TRY(admit(platform, desc, &partition, err));
     graph *g = calloc(1, sizeof *g);
     if (!g) return pd_fail_no_memory(err);
     g->platform = platform;
+    g->partition = partition;
     pd_recipe_make(&g->recipe, desc, platform->cuda->capability);
-    const pd_engine_wishes wishes = {.heuristics = heuristics,
-                                     .sm_limit = (uint32_t)desc->sm_limit < platform->cuda->n_sms ? desc->sm_limit : 0,
-                                     .deterministic = desc->deterministic};
     cudnnHandle_t handle = enter(platform, &g->set);
-    g->cache = pd_cudnn_kernel_cache(platform->cudnn, handle, &g->recipe);
-    pd_desc operations = pd_cudnn_graph(&g->set, handle, &g->recipe, g->cache != NULL);
-    *n_engines = pd_cudnn_list_engines(&g->set, operations, wishes, g->configs, engines);
-    leave(platform, handle);
+    pd_desc operations = pd_cudnn_graph(&g->set, handle, &g->recipe);
+    *n_engines = pd_cudnn_list_engines(&g->set, operations, heuristics, desc->deterministic, g->configs, engines);
+    pd_cudnn_return_handle(platform->cudnn, handle);
+    pd_cuda_leave(platform);
     for (pd_sdpa_engine *engine = engines; engine < engines + *n_engines; engine++) {
         engine->workspace_bytes += g->recipe.staged_bytes;
         if (g->recipe.sums_atomically) engine->notes |= PD_SDPA_NOTE_NONDETERMINISTIC;
@@ -103,23 +111,20 @@ static pd_status build(void *described, uint32_t engine, void **out, pd_error *e
     const graph *g = described;
     kernel *k = malloc(sizeof *k);
     if (!k) return pd_fail_no_memory(err);
-    *k = (kernel){.platform = g->platform, .recipe = g->recipe};
+    *k = (kernel){.platform = g->platform, .partition = g->partition, .recipe = g->recipe};
     cudnnHandle_t handle = start_kernel(k);
     pd_desc_link(&k->set, k->execution, CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, g->configs[engine]);
-    if (!g->cache) return finish_kernel(k, handle, out, err);
-    pthread_mutex_lock(&g->cache->lock);
-    pd_desc_link(&k->set, k->execution, CUDNN_ATTR_EXECUTION_PLAN_KERNEL_CACHE, g->cache->desc);
-    pd_status status = finish_kernel(k, handle, out, err);
-    pthread_mutex_unlock(&g->cache->lock);
-    return status;
+    return finish_kernel(k, handle, out, err);
 }
 
 static pd_status load(pd_sdpa_platform *base, const pd_sdpa_desc *desc, pd_str saved, void **out, pd_error *err) {
     const pd_cuda_platform *platform = (const pd_cuda_platform *)base;
-    PD_TRY(pd_cudnn_check(desc, platform->cuda->capability, err));
+    const pd_partition *partition = NULL;
+    PD_TRY(admit(platform, desc, &partition, err));
     kernel *k = calloc(1, sizeof *k);
     if (!k) return pd_fail_no_memory(err);
     k->platform = platform;
+    k->partition = partition;
     pd_recipe_make(&k->recipe, desc, platform->cuda->capability);
     cudnnHandle_t handle = start_kernel(k);
     pd_desc_put(&k->set, k->execution, CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION, CUDNN_TYPE_CHAR,
@@ -143,11 +148,25 @@ static size_t workspace_bytes(const void *built) {
     return k->recipe.staged_bytes + (size_t)k->own_workspace_bytes;
 }
 
+typedef struct {
+    const kernel *kernel;
+    const pd_sdpa_args *args;
+    void *workspace;
+} call;
+
+static pd_status queue_call(void *context, pd_sdpa_stream stream, pd_error *err) {
+    const call *c = context;
+    const kernel *k = c->kernel;
+    return pd_cudnn_run(k->platform->cudnn, &k->recipe, k->execution, c->args, c->workspace, stream, err);
+}
+
 static pd_status execute(const void *built, const pd_sdpa_args *args, void *workspace, pd_sdpa_stream stream,
                          pd_error *err) {
     const kernel *k = built;
     pd_cuda_enter(k->platform);
-    pd_status status = pd_cudnn_run(k->platform->cudnn, &k->recipe, k->execution, args, workspace, stream, err);
+    call c = {k, args, workspace};
+    pd_status status = k->partition ? pd_partition_queue(k->partition, (pd_sdpa_work){queue_call, &c}, stream, err)
+                                    : queue_call(&c, stream, err);
     pd_cuda_leave(k->platform);
     return status;
 }

@@ -60,12 +60,10 @@ static pd_status read_engine(pd_desc config, pd_sdpa_engine *out, pd_error *err)
     return pd_desc_status(&set, err);
 }
 
-static int64_t ask(pd_desc_set *set, pd_desc graph, cudnnBackendHeurMode_t mode, int32_t sm_limit,
-                   pd_desc found[PD_SDPA_MAX_ENGINES]) {
+static int64_t ask(pd_desc_set *set, pd_desc graph, cudnnBackendHeurMode_t mode, pd_desc found[PD_SDPA_MAX_ENGINES]) {
     pd_desc heuristic = pd_desc_new(set, CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
     pd_desc_link(set, heuristic, CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph);
     pd_desc_put(set, heuristic, CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, 1, &mode);
-    if (sm_limit) pd_desc_put(set, heuristic, CUDNN_ATTR_ENGINEHEUR_SM_COUNT_TARGET, CUDNN_TYPE_INT32, 1, &sm_limit);
     heuristic = pd_desc_finish(set, heuristic);
     int64_t count = pd_desc_get(set, heuristic, CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR, 0, NULL);
     const int64_t room = PD_MIN(count, PD_SDPA_MAX_ENGINES);
@@ -82,19 +80,18 @@ static bool is_new(const pd_sdpa_engine *engines, uint32_t index) {
     return true;
 }
 
-uint32_t pd_cudnn_list_engines(pd_desc_set *set, pd_desc graph, pd_engine_wishes wishes,
+uint32_t pd_cudnn_list_engines(pd_desc_set *set, pd_desc graph, uint32_t heuristics, bool deterministic,
                                pd_desc configs[PD_SDPA_MAX_ENGINES], pd_sdpa_engine engines[PD_SDPA_MAX_ENGINES]) {
     static const cudnnBackendHeurMode_t modes[] = {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_B, CUDNN_HEUR_MODE_FALLBACK};
     pd_error reason = {0};
     uint32_t count = 0;
     for (size_t mode = 0; mode < PD_COUNT(modes) && pd_desc_status(set, NULL) == PD_OK; mode++) {
-        if (!(wishes.heuristics >> mode & 1)) continue;
+        if (!(heuristics >> mode & 1)) continue;
         pd_desc found[PD_SDPA_MAX_ENGINES];
-        const int64_t n_found = ask(set, graph, modes[mode], wishes.sm_limit, found);
+        const int64_t n_found = ask(set, graph, modes[mode], found);
         for (int64_t i = 0; i < n_found && count < PD_SDPA_MAX_ENGINES; i++)
             if (read_engine(found[i], &engines[count], &reason) == PD_OK &&
-                !(wishes.deterministic && engines[count].notes & PD_SDPA_NOTE_NONDETERMINISTIC) &&
-                is_new(engines, count))
+                !(deterministic && engines[count].notes & PD_SDPA_NOTE_NONDETERMINISTIC) && is_new(engines, count))
                 configs[count++] = found[i];
         /* The next mode may still know one. */
         if (set->failure.status != PD_UNSUPPORTED) continue;
@@ -102,8 +99,7 @@ uint32_t pd_cudnn_list_engines(pd_desc_set *set, pd_desc graph, pd_engine_wishes
         set->failure.status = PD_OK;
     }
     if (count == 0 && pd_desc_status(set, NULL) == PD_OK)
-        pd_error_set(&set->failure, PD_UNSUPPORTED, "no engine can do this%s (%.400s)",
-                     wishes.sm_limit ? " on fewer SMs than the GPU has" : "",
+        pd_error_set(&set->failure, PD_UNSUPPORTED, "no engine can do this (%.400s)",
                      reason.status ? reason.message : "none is deterministic");
     return count;
 }

@@ -42,6 +42,7 @@ static void bind(run *r, char *workspace) {
         [PD_T_V_PAGES] = a->v_pages,
         [PD_T_SCALE] = a->scale,
         [PD_T_BIAS] = a->bias,
+        [PD_T_DBIAS] = a->d_bias,
         [PD_T_SLOPES] = a->alibi_slopes,
         [PD_T_SEED] = a->seed,
         [PD_T_RNG_OFFSET] = a->offset,
@@ -59,17 +60,10 @@ static void bind(run *r, char *workspace) {
 
 /* A misaligned address would fault, and take the process's whole CUDA context with it. */
 static pd_status check_alignment(const run *r, pd_error *err) {
-    static const char *const names[] = {[PD_T_Q] = "q",
-                                        [PD_T_K] = "k",
-                                        [PD_T_V] = "v",
-                                        [PD_T_O] = "o",
-                                        [PD_T_DO] = "d_o",
-                                        [PD_T_DQ] = "d_q",
-                                        [PD_T_DK] = "d_k",
-                                        [PD_T_DV] = "d_v",
-                                        [PD_T_STATS] = "stats",
-                                        [PD_T_BIAS] = "bias",
-                                        [PD_T_KEPT] = "dropout_dump"};
+    static const char *const names[] = {
+        [PD_T_Q] = "q",         [PD_T_K] = "k",       [PD_T_V] = "v",          [PD_T_O] = "o",
+        [PD_T_DO] = "d_o",      [PD_T_DQ] = "d_q",    [PD_T_DK] = "d_k",       [PD_T_DV] = "d_v",
+        [PD_T_STATS] = "stats", [PD_T_BIAS] = "bias", [PD_T_DBIAS] = "d_bias", [PD_T_KEPT] = "dropout_dump"};
     for (size_t id = 0; id < PD_COUNT(names); id++)
         if (names[id] && (uintptr_t)r->pointers[id] % VECTOR_BYTES)
             return pd_fail(err, PD_INVALID, "args.%s is not aligned to %d bytes", names[id], VECTOR_BYTES);
@@ -99,19 +93,21 @@ static cudaError_t stage_small_inputs(const run *r) {
                           .keys = keys_of(r),
                           .q_lengths = if_staged(r, PD_T_Q_LENGTHS),
                           .kv_lengths = if_staged(r, PD_T_KV_LENGTHS),
-                          .wide_offsets = r->desc->ragged_q,
+                          .shifts = if_staged(r, PD_T_SHIFTS),
+                          .wide_offsets = r->recipe->tensors[PD_T_Q].offsets,
                           .slopes = if_staged(r, PD_T_SLOPES)};
     for (pd_tensor_id id = PD_T_Q; id <= PD_T_STATS; id++) {
         const pd_recipe_tensor *t = &r->recipe->tensors[id];
-        in.offsets[id - PD_T_Q] = (pd_offset_list){of_keys(id) ? in.keys.offsets : in.queries.offsets,
-                                                   r->pointers[t->offsets], t->strides.of[PD_AXIS_ROW]};
+        const int32_t *tokens = of_keys(id) ? in.keys.offsets : in.queries.offsets;
+        in.offsets[id - PD_T_Q] =
+            (pd_offset_list){tokens, r->pointers[t->offsets], t->strides.of[tokens ? PD_AXIS_ROW : PD_AXIS_BATCH]};
     }
     size_t n_scalars = 0;
     /* cuDNN only raises an amax. */
     for (pd_tensor_id id = PD_T_DESCALE_Q; id < PD_N_TENSORS; id++)
         if (r->staged[id] || (r->pointers[id] && is_amax(id)))
             in.scalars[n_scalars++] = (pd_staged_scalar){r->pointers[id], is_amax(id) ? 0.0F : 1.0F};
-    return in.q_lengths || in.slopes || n_scalars ? pd_stage_small_inputs(&in, r->stream) : cudaSuccess;
+    return in.q_lengths || in.shifts || in.slopes || n_scalars ? pd_stage_small_inputs(&in, r->stream) : cudaSuccess;
 }
 
 static cudaError_t stage_stats(const run *r) {
@@ -141,7 +137,7 @@ static cudaError_t stage_dropout_mask(const run *r) {
 /* cuDNN skips the tiles that lengths and bands hide. */
 static cudaError_t clear_bias_gradient(const run *r) {
     const pd_recipe_tensor *t = &r->recipe->tensors[PD_T_DBIAS];
-    const size_t bytes = (size_t)(t->sizes.of[0] * t->strides.of[0]) * pd_sdpa_type_size(r->desc->bias_type);
+    const size_t bytes = (size_t)(t->sizes.of[0] * t->strides.of[0]) * pd_sdpa_type_size(r->desc->type);
     return cudaMemsetAsync(r->pointers[PD_T_DBIAS], 0, bytes, r->stream);
 }
 
@@ -150,7 +146,7 @@ static cudaError_t before(const run *r) {
     if (!result && r->staged[PD_T_STATS]) result = stage_stats(r);
     if (!result && r->staged[PD_T_BIAS]) result = stage_bias(r);
     if (!result && r->staged[PD_T_KEPT]) result = stage_dropout_mask(r);
-    if (!result && r->staged[PD_T_DBIAS]) result = clear_bias_gradient(r);
+    if (!result && r->pointers[PD_T_DBIAS]) result = clear_bias_gradient(r);
     return result;
 }
 
@@ -185,7 +181,7 @@ static cudaError_t after(const run *r) {
     const pd_sdpa_desc *d = r->desc;
     cudaError_t result = r->recipe->clears_rows ? clear_idle_rows(r) : cudaSuccess;
     if (result || !r->staged[PD_T_DBIAS]) return result;
-    const pd_grid_view parts = staged_grid(r, PD_T_DBIAS, d->bias_type);
+    const pd_grid_view parts = staged_grid(r, PD_T_DBIAS, d->type);
     return pd_sum_grid(&(pd_grid_view){r->args->d_bias, d->bias_type, d->bias}, &parts, r->stream);
 }
 

@@ -28,18 +28,14 @@ static pd_node keep_where(pd_op_graph *g, pd_node scores, pd_node condition) {
     return pd_op_apply(g, FLOAT, choice);
 }
 
-/* The key on each query's diagonal. */
-static pd_node diagonal(pd_op_graph *g, pd_node scores) {
-    pd_node query = index_along(g, INT, scores, PD_AXIS_ROW);
-    if (!from_end(g)) return query;
-    return BINARY(g, INT, SUB, BINARY(g, INT, ADD, query, NAMED(g, KV_LENGTHS)), NAMED(g, Q_LENGTHS));
-}
-
+/* cuDNN has a fast way for the first form. It would take lengths here for part of a mask, hence the shifts. */
 static pd_node add_alibi(pd_op_graph *g, pd_node scores) {
     const pd_sdpa_desc *d = &g->recipe->desc;
-    pd_node own_key = diagonal(g, scores);
-    pd_node ahead = BINARY(g, INT, SUB, index_along(g, INT, scores, PD_AXIS_COLUMN), own_key);
-    if (d->causal && !d->right_bound) return BINARY(g, FLOAT, ADD, scores, pd_op_times(g, ahead, PD_T_SLOPES));
+    pd_node query = index_along(g, INT, scores, PD_AXIS_ROW);
+    pd_node ahead = BINARY(g, INT, SUB, index_along(g, INT, scores, PD_AXIS_COLUMN), query);
+    if (d->causal && !d->right_bound && !from_end(g))
+        return BINARY(g, FLOAT, ADD, scores, pd_op_times(g, ahead, PD_T_SLOPES));
+    if (from_end(g)) ahead = BINARY(g, FLOAT, SUB, ahead, NAMED(g, SHIFTS));
     return BINARY(g, FLOAT, SUB, scores, pd_op_times(g, UNARY(g, FLOAT, ABS, ahead), PD_T_SLOPES));
 }
 
@@ -51,7 +47,8 @@ static pd_node mask_padding(pd_op_graph *g, pd_node scores) {
 
 /* Keeps diagonal + right_bound >= key. */
 static pd_node mask_future(pd_op_graph *g, pd_node scores) {
-    pd_node last = diagonal(g, scores);
+    pd_node last = index_along(g, INT, scores, PD_AXIS_ROW);
+    if (from_end(g)) last = BINARY(g, INT, SUB, BINARY(g, INT, ADD, last, NAMED(g, KV_LENGTHS)), NAMED(g, Q_LENGTHS));
     if (HAS(g, RIGHT_BOUND)) last = BINARY(g, INT, ADD, last, NAMED(g, RIGHT_BOUND));
     return keep_where(g, scores, BINARY(g, BOOLEAN, CMP_GE, last, index_along(g, INT, scores, PD_AXIS_COLUMN)));
 }
@@ -192,7 +189,7 @@ static void backward_fp8(pd_op_graph *g) {
               (fp8_ending){PD_T_DESCALE_DP, PD_T_DESCALE_Q, PD_T_SCALE_DK, PD_T_DK, PD_T_AMAX_DK});
 }
 
-pd_desc pd_cudnn_graph(pd_desc_set *set, cudnnHandle_t handle, const pd_recipe *recipe, bool any_shape) {
+pd_desc pd_cudnn_graph(pd_desc_set *set, cudnnHandle_t handle, const pd_recipe *recipe) {
     pd_op_graph g = {.set = set, .recipe = recipe};
     if (recipe->desc.pass == PD_SDPA_FORWARD)
         forward(&g);
@@ -203,7 +200,5 @@ pd_desc pd_cudnn_graph(pd_desc_set *set, cudnnHandle_t handle, const pd_recipe *
     pd_desc whole = pd_desc_new(set, CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
     pd_desc_put(set, whole, CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, 1, &handle);
     pd_desc_put(set, whole, CUDNN_ATTR_OPERATIONGRAPH_OPS, CUDNN_TYPE_BACKEND_DESCRIPTOR, g.n_operations, g.operations);
-    if (any_shape)
-        pd_desc_put(set, whole, CUDNN_ATTR_OPERATIONGRAPH_IS_DYNAMIC_SHAPE_ENABLED, CUDNN_TYPE_BOOLEAN, 1, &any_shape);
     return pd_desc_finish(set, whole);
 }

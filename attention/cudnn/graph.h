@@ -5,7 +5,6 @@
 #include "attention/cudnn/descriptors.h"
 #include "attention/cudnn/recipe.h"
 
-/* The graph of `any_shape` asks for kernels that take their sizes at run time. */
-pd_desc pd_cudnn_graph(pd_desc_set *set, cudnnHandle_t handle, const pd_recipe *recipe, bool any_shape);
+pd_desc pd_cudnn_graph(pd_desc_set *set, cudnnHandle_t handle, const pd_recipe *recipe);
 
 #endif

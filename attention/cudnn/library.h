@@ -1,12 +1,9 @@
-/* cuDNN as one platform holds it: its handles, each of which serves one thread at a time, and its kernel caches. */
+/* cuDNN as one platform holds it: its handles, each of which serves one thread at a time. */
 #ifndef PD_ATTENTION_CUDNN_LIBRARY_H
 #define PD_ATTENTION_CUDNN_LIBRARY_H
 
 #include "attention/cudnn/descriptors.h"
-#include "attention/cudnn/recipe.h"
 #include "attention/sdpa/backend.h"
-
-#include <pthread.h>
 
 typedef struct pd_cudnn pd_cudnn;
 
@@ -26,17 +23,5 @@ void pd_cudnn_return_handle(pd_cudnn *cudnn, cudnnHandle_t handle);
 /* Comes before the first execution, which then has nothing to allocate. */
 void pd_cudnn_prepare_to_execute(pd_cudnn *cudnn, pd_desc_set *set);
 void pd_cudnn_execute(pd_cudnn *cudnn, pd_desc_set *set, pd_desc execution, pd_desc pointers, cudaStream_t stream);
-
-/* Kernels that recipes share if they differ only in batch and lengths. Plans are finalised under its lock. */
-typedef struct pd_kernel_cache {
-    pd_sdpa_desc family;
-    pd_desc_set set;
-    pd_desc desc;
-    pthread_mutex_t lock;
-    struct pd_kernel_cache *next;
-} pd_kernel_cache;
-
-/* NULL if the recipe shares no kernels, or there is no room for another cache. */
-pd_kernel_cache *pd_cudnn_kernel_cache(pd_cudnn *cudnn, cudnnHandle_t handle, const pd_recipe *recipe);
 
 #endif

@@ -3,7 +3,7 @@
 
 #include "base/math.h"
 
-enum { OLDEST_VERSION = 91000, VECTOR_BYTES = 16 };
+enum { OLDEST_VERSION = 91002, VECTOR_BYTES = 16 };
 
 #define MAX_SCORES 0x1p56 /* so that no size in bytes overflows */
 
@@ -26,6 +26,7 @@ static pd_status check_sizes(const pd_sdpa_desc *d, int capability, pd_error *er
     REFUSE_IF(d->qk_dim % step || d->v_dim % step || d->qk_dim > most || d->v_dim > most,
               "head sizes must be multiples of %d up to %d, not %d and %d", step, most, d->qk_dim, d->v_dim);
     REFUSE_IF((double)d->batch * d->q_heads * d->q_len * d->kv_len > MAX_SCORES, "there are more than 2^56 scores");
+    REFUSE_IF(d->dropout && d->q_len == 1, "dropout needs more than one query");
     REFUSE_IF(d->pass == PD_SDPA_BACKWARD && d->q_len == 1 && d->kv_len == 1,
               "a backward pass needs more than one query or key");
     return PD_OK;
@@ -47,8 +48,10 @@ static pd_status check_strides(const pd_sdpa_desc *d, pd_error *err) {
         REFUSE_IF(s.dim != 1, "the elements of a head of %s must follow each other", tensors[i].name);
         REFUSE_IF(s.batch % step || s.head % step || s.token % step, "the strides of %s must be multiples of %d bytes",
                   tensors[i].name, VECTOR_BYTES);
-        REFUSE_IF(ragged && !d->ragged_q && s.token * d->max_total_kv > INT32_MAX,
-                  "unless Q is ragged too, ragged %s may span only 2^31 elements", tensors[i].name);
+        const int offset_bits = d->ragged_q ? 40 : 31;
+        REFUSE_IF(ragged &&
+                      (double)s.token * (of_keys ? d->max_total_kv : d->max_total_q) >= (double)(1LL << offset_bits),
+                  "ragged %s must span fewer than 2^%d elements", tensors[i].name, offset_bits);
         REFUSE_IF((!s.batch && !ragged && (of_keys ? blocks : d->batch) > 1) ||
                       (!s.head && (of_keys ? d->kv_heads : d->q_heads) > 1) ||
                       (!s.token && (ragged || (of_keys ? keys : d->q_len) > 1)),
@@ -60,8 +63,11 @@ static pd_status check_strides(const pd_sdpa_desc *d, pd_error *err) {
 static pd_status check_fp8(const pd_sdpa_desc *d, int capability, pd_error *err) {
     REFUSE_IF(capability < PD_HOPPER, "FP8 needs Hopper");
     REFUSE_IF(d->deterministic, "an FP8 backward pass cannot be deterministic");
-    REFUSE_IF(d->bias_gradient, "FP8 has no dBias");
-    REFUSE_IF(d->dropout == PD_SDPA_DROPOUT_GIVEN || d->dump_dropout, "FP8 neither takes nor dumps a dropout mask");
+    REFUSE_IF(pd_sdpa_has(&d->bias) || pd_sdpa_has(&d->mask) || d->alibi, "FP8 takes no bias, mask or ALiBi");
+    REFUSE_IF(d->dropout, "FP8 takes no dropout");
+    REFUSE_IF(d->pass == PD_SDPA_BACKWARD && (d->ragged_q || d->ragged_kv), "an FP8 backward pass cannot be ragged");
+    REFUSE_IF(d->pass == PD_SDPA_BACKWARD && d->q_len % 64,
+              "an FP8 backward pass needs a q_len that is a multiple of 64");
     REFUSE_IF(d->pass == PD_SDPA_BACKWARD && (d->qk_dim != 128 || d->v_dim != 128),
               "an FP8 backward pass needs head sizes of 128");
     REFUSE_IF(d->pass == PD_SDPA_FORWARD && d->q_len == 1, "FP8 needs more than one query");
@@ -69,8 +75,11 @@ static pd_status check_fp8(const pd_sdpa_desc *d, int capability, pd_error *err)
 }
 
 pd_status pd_cudnn_check(const pd_sdpa_desc *d, int capability, pd_error *err) {
-    REFUSE_IF(cudnnGetVersion() < OLDEST_VERSION, "this version is too old: 9.10 is needed");
+    REFUSE_IF(cudnnGetVersion() < OLDEST_VERSION, "this version is too old: 9.10.2 is needed");
+    REFUSE_IF(cudnnGetVersion() == 91400 && d->left_bound && !d->causal && d->kv_len > 1024,
+              "9.14.0 miscomputes a left bound without a right one on more than 1,024 keys");
     REFUSE_IF(d->invariant, "it does not promise that a query's bits are the same in every batch");
+    REFUSE_IF(d->bias_gradient && d->device_scale, "dBias needs a constant scale");
     PD_TRY(check_types(d, err));
     PD_TRY(check_sizes(d, capability, err));
     PD_TRY(check_strides(d, err));

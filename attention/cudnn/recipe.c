@@ -8,8 +8,6 @@
 enum { STAGED_ALIGNMENT = 256, VECTOR_BYTES = 16, TILE_ROWS = 128 };
 enum { LAST_TO_NEED_WHOLE_TILES = 91500 }; /* of keys, in a backward pass without lengths */
 
-enum { FIRST_TO_SHARE_KERNELS = 91900 };
-
 static const pd_extents SCALAR = {{1, 1, 1, 1}};
 
 static cudnnDataType_t type_of(pd_sdpa_type type) {
@@ -64,6 +62,16 @@ static pd_extents without_zeros(pd_extents sizes, pd_extents strides) {
 
 /* ---------------------------------------------------------------- tokens */
 
+/* cuDNN's kernel for one query gets ALiBi and ragged statistics wrong where heads share their keys. Such queries are
+ * declared as ragged sequences of up to two, which takes them to the general kernel. */
+static bool avoids_decoding(const pd_sdpa_desc *d) {
+    return d->pass == PD_SDPA_FORWARD && d->q_len == 1 && d->q_heads > d->kv_heads &&
+           (d->alibi || (d->ragged_q && d->stats));
+}
+
+static bool has_q_offsets(const pd_sdpa_desc *d) { return d->ragged_q || avoids_decoding(d); }
+static int64_t declared_queries(const pd_sdpa_desc *d) { return avoids_decoding(d) ? 2 : d->q_len; }
+
 static void add_tokens(pd_recipe *r, pd_tensor_id id, pd_sdpa_type type, pd_extents sizes, pd_sdpa_strides s,
                        bool ragged) {
     const pd_extents strides = without_zeros(sizes, (pd_extents){{s.batch, s.head, s.token, 1}});
@@ -71,19 +79,21 @@ static void add_tokens(pd_recipe *r, pd_tensor_id id, pd_sdpa_type type, pd_exte
     if (!ragged) return;
     t->offsets = PD_T_OFFSETS + (id - PD_T_Q);
     /* cuDNN takes the width of all offsets from those of Q. */
-    add(r, t->offsets, PD_STAGED, r->desc.ragged_q ? CUDNN_DATA_INT64 : CUDNN_DATA_INT32,
+    add(r, t->offsets, PD_STAGED, has_q_offsets(&r->desc) ? CUDNN_DATA_INT64 : CUDNN_DATA_INT32,
         (pd_extents){{r->desc.batch + 1, 1, 1, 1}});
 }
 
 static void add_operands(pd_recipe *r) {
     const pd_sdpa_desc *d = &r->desc;
     const int64_t blocks = d->page_tokens ? d->n_pages : d->batch, keys = d->page_tokens ? d->page_tokens : d->kv_len;
-    const pd_extents q = {{d->batch, d->q_heads, d->q_len, d->qk_dim}}, k = {{blocks, d->kv_heads, keys, d->qk_dim}};
-    const pd_extents o = {{d->batch, d->q_heads, d->q_len, d->v_dim}}, v = {{blocks, d->kv_heads, keys, d->v_dim}};
-    add_tokens(r, PD_T_Q, d->type, q, d->q_strides, d->ragged_q);
+    const pd_extents q = {{d->batch, d->q_heads, declared_queries(d), d->qk_dim}},
+                     k = {{blocks, d->kv_heads, keys, d->qk_dim}};
+    const pd_extents o = {{d->batch, d->q_heads, declared_queries(d), d->v_dim}},
+                     v = {{blocks, d->kv_heads, keys, d->v_dim}};
+    add_tokens(r, PD_T_Q, d->type, q, d->q_strides, has_q_offsets(d));
     add_tokens(r, PD_T_K, d->kv_type, k, d->k_strides, d->ragged_kv);
     add_tokens(r, PD_T_V, d->kv_type, v, d->v_strides, d->ragged_kv);
-    add_tokens(r, PD_T_O, d->out_type, o, d->o_strides, d->ragged_q);
+    add_tokens(r, PD_T_O, d->out_type, o, d->o_strides, has_q_offsets(d));
     if (!is_backward(r)) return;
     add_tokens(r, PD_T_DO, d->out_type, o, d->do_strides, d->ragged_q);
     add_tokens(r, PD_T_DQ, d->out_type, q, d->dq_strides, d->ragged_q);
@@ -97,11 +107,12 @@ static int64_t room_for(int32_t max_total) { return PD_ROUND_UP((int64_t)max_tot
 /* The backward pass subtracts the statistics from hidden scores too, so it reads a copy without -infinity. */
 static void add_stats(pd_recipe *r) {
     const pd_sdpa_desc *d = &r->desc;
-    const pd_extents sizes = {{d->batch, d->q_heads, d->q_len, 1}};
+    const pd_extents sizes = {{d->batch, d->q_heads, declared_queries(d), 1}};
     const pd_sdpa_strides by_head = {(int64_t)d->q_heads * d->q_len, d->q_len, 1, 1}, by_token = {0, 1, d->q_heads, 1};
     const bool may_be_blind = r->clears_rows || pd_recipe_has(r, PD_T_BIAS);
     if (!is_backward(r) || (!may_be_blind && memcmp(&d->stats_strides, &by_head, sizeof by_head) == 0)) {
-        if (d->stats || is_backward(r)) add_tokens(r, PD_T_STATS, PD_SDPA_F32, sizes, d->stats_strides, d->ragged_q);
+        if (d->stats || is_backward(r))
+            add_tokens(r, PD_T_STATS, PD_SDPA_F32, sizes, d->stats_strides, has_q_offsets(d));
         return;
     }
     add_tokens(r, PD_T_STATS, PD_SDPA_F32, sizes, d->ragged_q ? by_token : by_head, d->ragged_q);
@@ -124,7 +135,7 @@ static void drop_idle_bounds(pd_sdpa_desc *d) {
 
 static void add_lengths(pd_recipe *r) {
     const pd_sdpa_desc *d = &r->desc;
-    const bool ragged = d->ragged_q || d->ragged_kv, from_end = d->alignment == PD_SDPA_BOTTOM_RIGHT;
+    const bool ragged = has_q_offsets(d) || d->ragged_kv, from_end = d->alignment == PD_SDPA_BOTTOM_RIGHT;
     const bool band_misses_queries = d->q_len > d->kv_len && (from_end || d->left_bound);
     const bool cuts_a_tile = is_backward(r) && d->kv_len % TILE_ROWS && cudnnGetVersion() <= LAST_TO_NEED_WHOLE_TILES;
     r->clears_rows = (d->padded || ragged || band_misses_queries) && !d->loose_rows;
@@ -166,6 +177,13 @@ static bool has_aligned_rows(const pd_sdpa_grid *grid, pd_sdpa_type type) {
     return aligned;
 }
 
+static bool is_dense(const pd_sdpa_grid *grid) {
+    int64_t stride = 1;
+    for (int axis = PD_RANK - 1; axis >= 0; stride *= grid->shape[axis--])
+        if (grid->shape[axis] > 1 && grid->strides[axis] != stride) return false;
+    return true;
+}
+
 /* A mask reaches cuDNN as -infinity in the bias. Its backward pass misreads a bias that lacks a row for each query. */
 static void add_bias(pd_recipe *r) {
     const pd_sdpa_desc *d = &r->desc;
@@ -175,11 +193,13 @@ static void add_bias(pd_recipe *r) {
         strides.of[axis] = d->bias.strides[axis];
     }
     const bool has_shape = memcmp(sizes.of, d->bias.shape, sizeof sizes) == 0;
-    if (has_shape && !pd_sdpa_has(&d->mask) && !d->bias_gradient && has_aligned_rows(&d->bias, d->bias_type))
+    if (has_shape && !pd_sdpa_has(&d->mask) && has_aligned_rows(&d->bias, d->bias_type))
         add_strided(r, PD_T_BIAS, PD_CALLERS, type_of(d->bias_type), sizes, without_zeros(sizes, strides));
     else
         stage_grid(r, PD_T_BIAS, d->bias_type, sizes);
-    if (d->bias_gradient) stage_grid(r, PD_T_DBIAS, d->bias_type, sizes);
+    /* It gives dBias only densely, and in Q's type. */
+    const bool takes_gradient = has_shape && is_dense(&d->bias) && d->bias_type == d->type;
+    if (d->bias_gradient) add(r, PD_T_DBIAS, takes_gradient ? PD_CALLERS : PD_STAGED, type_of(d->type), sizes);
 }
 
 /* A given mask is staged times its scale, since cuDNN's backward pass misapplies a scale from the device. */
@@ -242,15 +262,6 @@ static void add_fp8_factors(pd_recipe *r) {
             add(r, id, PD_OPTIONAL, CUDNN_DATA_FLOAT, SCALAR);
 }
 
-/* Shared between paged plans, kernels gave wrong results, and Hopper's backward engine shares none. These are the
- * graphs on which the suite proves it right. */
-static bool may_share_kernels(const pd_recipe *r, int capability) {
-    const pd_sdpa_desc *d = &r->desc;
-    return capability == PD_HOPPER && cudnnGetVersion() >= FIRST_TO_SHARE_KERNELS && !is_backward(r) && d->q_len == 1 &&
-           !pd_sdpa_is_fp8(d->type) && !pd_recipe_has(r, PD_T_Q_LENGTHS) && !pd_recipe_has(r, PD_T_BIAS) && !d->alibi &&
-           !d->left_bound && !d->right_bound && !d->dropout;
-}
-
 void pd_recipe_make(pd_recipe *r, const pd_sdpa_desc *desc, int capability) {
     *r = (pd_recipe){.desc = *desc};
     drop_idle_bounds(&r->desc);
@@ -264,9 +275,10 @@ void pd_recipe_make(pd_recipe *r, const pd_sdpa_desc *desc, int capability) {
         add_real(r, PD_T_SCALE, desc->scale);
     if (pd_sdpa_has(&desc->bias) || pd_sdpa_has(&desc->mask)) add_bias(r);
     if (desc->alibi) add(r, PD_T_SLOPES, PD_OPTIONAL, CUDNN_DATA_FLOAT, (pd_extents){{1, desc->q_heads, 1, 1}});
+    if (desc->alibi && r->desc.alignment == PD_SDPA_BOTTOM_RIGHT)
+        add(r, PD_T_SHIFTS, PD_STAGED, CUDNN_DATA_FLOAT, (pd_extents){{desc->batch, 1, 1, 1}});
     add_dropout(r);
     add_stats(r);
-    r->shares_kernels = desc->dynamic_shapes && may_share_kernels(r, capability);
     r->sums_atomically = is_backward(r) && !desc->deterministic && !desc->bias_gradient;
     if (pd_sdpa_is_fp8(desc->type))
         add_fp8_factors(r);
