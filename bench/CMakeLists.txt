@@ -1,6 +1,6 @@
 # Benchmarks of single layers. The Python files beside them measure the whole daemon.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
-foreach(name attention linear step)
+foreach(name attention experts linear step)
     add_executable(bench_${name} ${name}.c)
     target_link_libraries(bench_${name} PRIVATE pd_model)
 endforeach()

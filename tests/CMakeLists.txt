@@ -62,7 +62,8 @@ function(pd_add_test_variant test variant)
     set_tests_properties(${test}_${variant} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300 ENVIRONMENT "${ARGN}")
 endfunction()
 
-foreach(test device_test_linear device_test_rows device_test_store_kv device_test_sample attention_test_attention)
+foreach(test device_test_experts device_test_linear device_test_rows device_test_store_kv device_test_sample
+        attention_test_attention)
     pd_add_test_variant(${test} portable PAGED_CPU_ISA=portable)
     pd_add_test_variant(${test} avx2 PAGED_CPU_ISA=avx2)
     pd_add_test_variant(${test} cuda PD_TEST_DEVICE=cuda)

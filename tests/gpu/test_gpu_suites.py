@@ -9,7 +9,7 @@ import pytest
 from support.checkpoints import SPECS, VOCAB_SIZE, write_checkpoint
 from support.parity import random_prompts
 
-DEVICE_SUITES = [f"device_test_{name}" for name in ("chain", "linear", "memory", "rows", "sample", "store_kv")]
+DEVICE_SUITES = [f"device_test_{name}" for name in ("chain", "experts", "linear", "memory", "rows", "sample", "store_kv")]
 SUITES = [
     *((suite, "auto") for suite in DEVICE_SUITES),
     *(("attention_test_attention", b) for b in ("native", "cudnn")),
@@ -56,7 +56,7 @@ def test_suite_under_memcheck(memcheck, build_dir, suite, backend):
 
 
 @pytest.mark.parametrize("backend", ["native", "cudnn"])
-@pytest.mark.parametrize("name", ["llama3", "gemma3", "gpt2"])
+@pytest.mark.parametrize("name", ["llama3", "gemma3", "gpt2", "qwen3-moe"])
 def test_whole_steps_under_memcheck(memcheck, build_dir, tmp_path, name, backend):
     folder = write_checkpoint(SPECS[name], tmp_path, "cuda")
     prompts = "".join(" ".join(map(str, prompt)) + "\n" for prompt in random_prompts([1, 300, 64, 65, 7], VOCAB_SIZE))
