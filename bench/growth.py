@@ -80,6 +80,30 @@ def large_schema(daemon: Daemon, size: int) -> None:
     post(daemon, "/tokenize", {"messages": HELLO, "tools": [tool]})
 
 
+def constrain(daemon: Daemon, schema: dict[str, Any]) -> None:
+    uncached = {"title": str(time.monotonic())}
+    post(daemon, "/v1/completions", {"prompt": "Hello", "max_tokens": 1, "guided_json": schema | uncached})
+
+
+def optional_properties(daemon: Daemon, size: int) -> None:
+    kinds = [{"type": "string", "maxLength": 80}, {"type": "integer", "minimum": 0}, {"type": ["number", "null"]}]
+    properties = {f"field_{i}": kinds[i % len(kinds)] for i in range(size)}
+    constrain(daemon, {"type": "object", "properties": properties, "additionalProperties": True})
+
+
+def many_definitions(daemon: Daemon, size: int) -> None:
+    def definition(i: int) -> dict[str, Any]:
+        properties = {"kind": {"const": f"kind {i}"}, "next": {"$ref": f"#/$defs/{(i + 1) % size}"}}
+        return {"type": "object", "properties": properties, "required": ["kind"]}
+
+    references = [{"$ref": f"#/$defs/{i}"} for i in range(size)]
+    constrain(daemon, {"oneOf": references, "$defs": {str(i): definition(i) for i in range(size)}})
+
+
+def large_enum(daemon: Daemon, size: int) -> None:
+    constrain(daemon, {"enum": [f"value {i * 7919}" for i in range(size)]})
+
+
 def one_message(daemon: Daemon, _: int) -> None:
     many_messages(daemon, 1)
 
@@ -102,6 +126,9 @@ DIMENSIONS = [
     Dimension("gRPC streams", 1000, grpc_streams),
     Dimension("messages", 1000, many_messages),
     Dimension("properties of a schema", 500, large_schema),
+    Dimension("enforced properties", 500, optional_properties),
+    Dimension("branches of a union", 100, many_definitions),
+    Dimension("values of an enum", 2000, large_enum),
     Dimension("template lines", 300, one_message, long_template),
 ]
 

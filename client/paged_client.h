@@ -109,11 +109,11 @@ typedef struct {
     const char *chat_template_kwargs; /* a JSON object */
 
     /* At most one of these four holds the text to a form. */
+    bool json_object;
     const char *json_schema;
     const char *regex;
     const char *const *choice;
     size_t n_choice;
-    bool json_object;
 } pd_client_request;
 
 /* What is new in one choice. The strings are never NULL, end in a NUL, and may hold NULs before that. */

@@ -14,7 +14,7 @@
 
 #include <jansson.h>
 
-enum { PD_MATCHER_MAX_ROLL_BACK = 31 };
+enum { PD_MATCHER_MAX_ROLL_BACK = 31, PD_GRAMMAR_USUAL_MAX_BYTES = 512 << 20 };
 
 typedef enum { PD_CONTENT_FREE, PD_CONTENT_SCHEMA, PD_CONTENT_REGEX, PD_CONTENT_CHOICE } pd_content_kind;
 
@@ -45,13 +45,14 @@ typedef struct pd_grammar_cache pd_grammar_cache; /* one for each tokenizer; any
 typedef struct pd_grammar pd_grammar;             /* counts its references atomically, and may outlive the cache */
 typedef struct pd_matcher pd_matcher;             /* a place in one reply; for one thread at a time */
 
-/* Borrows the tokenizer, and does no work until the first grammar. Ids from `vocab_size` on are never allowed. NULL
- * without memory. */
-pd_grammar_cache *pd_grammar_cache_new(const pd_tokenizer *tokenizer, uint32_t vocab_size);
+/* Borrows the tokenizer, and does no work until the first grammar. Ids from `vocab_size` on are never allowed.
+ * `max_bytes` is for all grammars, in use or not; the cache keeps a quarter of that. NULL without memory. */
+pd_grammar_cache *pd_grammar_cache_new(const pd_tokenizer *tokenizer, uint32_t vocab_size, size_t max_bytes);
 void pd_grammar_cache_free(pd_grammar_cache *cache);
 
 /* Finds or compiles it, which may take a second. Scopes share nothing, so that timing tells one nothing of another.
- * PD_UNSUPPORTED for what is not enforced or is too complex, PD_INVALID for what is malformed or can never be met. */
+ * PD_UNSUPPORTED for what is not enforced or is too complex, PD_INVALID for what is malformed or can never be met,
+ * PD_BUSY while the grammars in use take more than `max_bytes`. */
 pd_status pd_grammar_get(pd_grammar_cache *cache, const pd_grammar_spec *spec, uint32_t scope, pd_grammar **out,
                          pd_error *err);
 void pd_grammar_release(pd_grammar *grammar);

@@ -48,7 +48,8 @@ pd_status pd_generator_new(uv_loop_t *loop, const pd_generator_config *config, p
                                  .prefix_caching = config->prefix_caching,
                                  .kv_type_name = config->kv_type_name};
     pd_status status = pd_metrics_init(&generator->metrics, &metrics, err);
-    if (status == PD_OK && !(generator->grammars = pd_grammar_cache_new(config->tokenizer, config->vocab_size)))
+    if (status == PD_OK && !(generator->grammars = pd_grammar_cache_new(config->tokenizer, config->vocab_size,
+                                                                        PD_GRAMMAR_USUAL_MAX_BYTES)))
         status = pd_fail_no_memory(err);
     if (status == PD_OK) status = pd_workers_new(loop, &generator->workers, err);
     if (status != PD_OK) {

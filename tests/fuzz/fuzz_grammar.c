@@ -45,7 +45,7 @@ static void load_tokenizer(void) {
     pd_buf_puts(&file, "}}}");
     fuzz_put_file("tokenizer.json", pd_buf_str(&file));
     PD_ASSERT(pd_tokenizer_load(fuzz_folder(), &tokenizer, NULL) == PD_OK);
-    cache = pd_grammar_cache_new(tokenizer, VOCAB_SIZE);
+    cache = pd_grammar_cache_new(tokenizer, VOCAB_SIZE, PD_GRAMMAR_USUAL_MAX_BYTES);
     pd_buf_free(&file);
     pd_buf_free(&spelling);
 }

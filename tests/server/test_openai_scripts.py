@@ -5,7 +5,7 @@ import json
 import openai
 import pytest
 
-from support.openai_http import CHAT, COMPLETIONS, both_ways, chunks, error_of, essence, refusal, whole
+from support.openai_http import CHAT, COMPLETIONS, both_ways, chunks, essence, refusal, whole
 from support.scripted_model import POISON, write_scripted_model
 from support.tiny_model import END_OF_TURN
 

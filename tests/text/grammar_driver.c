@@ -32,7 +32,7 @@ static json_t *load(const json_t *request) {
     unload();
     PD_ASSERT(pd_tokenizer_load(json_string_value(json_object_get(request, "load")), &tokenizer, &err) == PD_OK);
     vocab_size = pd_tokenizer_size(tokenizer) + 45; /* padded, and not to a whole word */
-    cache = pd_grammar_cache_new(tokenizer, vocab_size);
+    cache = pd_grammar_cache_new(tokenizer, vocab_size, PD_GRAMMAR_USUAL_MAX_BYTES);
     mask = malloc((vocab_size + 31) / 32 * sizeof *mask);
     return json_object();
 }
@@ -109,7 +109,7 @@ static json_t *try_grammar(const json_t *request) {
         json_array_append_new(verdicts, json_boolean(follows(grammar, json_array_get(replies, i))));
     pd_rng rng = {0};
     for (uint32_t i = 0; i < number(request, "samples"); i++)
-        json_array_append_new(samples, sample(grammar, &rng, i < 3));
+        json_array_append_new(samples, sample(grammar, &rng, i < 3 && !number(request, "unchecked")));
     json_int_t address = (json_int_t)(uintptr_t)grammar;
     pd_grammar_release(grammar);
     return json_pack("{sososI}", "verdicts", verdicts, "samples", samples, "address", address);

@@ -1,5 +1,6 @@
 """Schemas against `jsonschema`: what a grammar lets through is valid, and what is valid gets through."""
 
+import contextlib
 import itertools
 import json
 import random
@@ -15,8 +16,8 @@ from support.tokenizer_driver import TokenizerError
 from support.tokenizer_families import write_tokenizer
 
 STRING, INTEGER, NUMBER = {"type": "string"}, {"type": "integer"}, {"type": "number"}
+NO_DOUBLE_A = r"^(?!x)(?!.*aa)[a-z.@]+$"
 DRAFT_7 = {"$schema": "http://json-schema.org/draft-07/schema#"}
-ZOD_EMAIL = r"^(?!\.)(?!.*\.\.)([A-Za-z0-9_'+\-\.]*)[A-Za-z0-9_+-]@([A-Za-z0-9][A-Za-z0-9\-]*\.)+[A-Za-z]{2,}$"
 
 
 def record(required=None, **properties):
@@ -83,11 +84,13 @@ CASES = [
     (STRING | {"pattern": "^[a-z ]*@@x$", "maxLength": 9}, ["abc de@@x", "abc def@@x", "@@x"]),
     (STRING | {"pattern": "^(aaa)+$", "minLength": 4, "maxLength": 10}, ["a" * n for n in range(14)]),
     (STRING | {"pattern": '^["\\\\\n]{2}$'}, ['"\\', "\n\n", "n\n"]),
-    (STRING | {"format": "email", "pattern": ZOD_EMAIL}, ["a.b@c.de", "a..b@c.de", ".a@c.de"]),
+    (STRING | {"format": "email", "pattern": NO_DOUBLE_A}, ["a.b@c.de", "aa@c.de", "x@c.de", "a.de"]),
+    (STRING | {"format": "cuid2", "pattern": "^[a-z]{2}$"}, ["ab", "a"]),
+    (STRING | {"pattern": "^[a-z]{2,9999999}$"}, ["a", "a" * 500]),
     (STRING | {"format": "date"}, ["2000-02-29", "1900-02-29", "2023-04-31", "2023-12-31"]),
     (STRING | {"format": "ipv6"}, ["::", "::1", "1:2:3:4:5:6:7:8", "fe80::1:2", "1::2::3", "1:2:3:4:5:6:7"]),
     (STRING | {"format": "uuid4"}, ["123e4567-e89b-42d3-a456-426614174000"]),
-    (STRING | {"format": "duration"}, ["P3DT4H", "PT1M30S", "P2W"]),
+    (STRING | {"format": "duration"}, ["P1Y3DT4H5S", "PT1M30S", "P2W"]),
     (INTEGER | {"minimum": -(2**53) + 1, "maximum": 2**63 - 1}, [0, -(2**53), 1 - 2**53, 2**63 - 1, 2**63, 0.5]),
     (NUMBER | {"exclusiveMinimum": 0, "exclusiveMaximum": 1}, [0, 1, 1.0, 0.5, 1e-30, 0.9999999999999999]),
     (NUMBER | {"minimum": 1e25}, [1e24, 1.5e26, 10**25 + 10**24]),
@@ -155,6 +158,46 @@ def test_ranges_of_numbers(grammars):
             check_samples(grammars, schema, 10)
 
 
+def random_schema(rng, depth):
+    """Keywords in any combination, so that they meet through unions, intersections and references."""
+
+    def inner():
+        return {"$ref": "#"} if rng.random() < 0.1 else random_schema(rng, depth - 1)
+
+    def some(items):
+        return rng.sample(items, rng.randint(1, 3))
+
+    keywords = {
+        "type": lambda: some(["null", "boolean", "integer", "number", "string", "array", "object"]),
+        "enum": lambda: some([0, 1, 2.5, -3, "", "a", "ab", "é1", True, None, [], [1, "a"], {}, {"a": 1}]),
+        "pattern": lambda: rng.choice(["^a", "^[ab]*$", "^(..)*$", r"^\D+\d$", "^$|b", "^.{1,2}$"]),
+        "required": lambda: some(["a", "b", "ab"]),
+        "multipleOf": lambda: rng.randint(1, 3),
+    }
+    keywords |= dict.fromkeys(
+        ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"], lambda: rng.randint(-6, 6) / 2
+    )
+    counts = [side + what for side in ("min", "max") for what in ("Length", "Items", "Properties")]
+    keywords |= dict.fromkeys(counts, lambda: rng.randint(0, 3))
+    nested = dict.fromkeys(["items", "additionalProperties", "propertyNames"], lambda: rng.random() < 0.8 and inner())
+    nested |= dict.fromkeys(["anyOf", "allOf", "oneOf", "prefixItems"], lambda: [inner(), inner()])
+    nested["properties"] = lambda: {name: inner() for name in some(["a", "b", "ab"])}
+    chosen = rng.sample(list(keywords.items()), rng.randint(0, 4)) + (some(list(nested.items())) if depth else [])
+    return {name: make() for name, make in chosen}
+
+
+@pytest.mark.parametrize("seeds", [range(150), pytest.param(range(150, 5000), marks=pytest.mark.full)])
+def test_random_schemas_are_refused_or_enforced(grammars, seeds):
+    n_checked = 0
+    for seed in seeds:
+        schema = random_schema(random.Random(seed), 1 + seed % 2)
+        with contextlib.suppress(TokenizerError):
+            for text in grammars.samples(SCHEMA, schema, 20, unchecked=1):
+                assert validator(schema).is_valid(json.loads(text)), (seed, schema, text)
+                n_checked += 1
+    assert n_checked > 3 * len(seeds)
+
+
 def test_optional_properties_may_each_be_left_out(grammars):
     names = ["a", "ab", "b", "é", "c"]
     subsets = [each for size in range(6) for each in itertools.combinations(names, size)]
@@ -202,6 +245,7 @@ PATTERNS = [
     r"(?=.*1)(?!a)(?!.*bb).{1,4}",
     r"(?!^b)a?(?=b|$)[ab1]*",
     r"[é-😀]+\Z",
+    r"^[ab]{1,3}$",
 ]
 
 
@@ -229,7 +273,16 @@ def chain(length, link):
     return {"$ref": "#/$defs/0", "$defs": definitions}
 
 
-UNSUPPORTED = "if then contains dependentRequired dependencies unevaluatedProperties $dynamicRef maxLenght".split()
+UNSUPPORTED = [
+    "if",
+    "then",
+    "contains",
+    "dependentRequired",
+    "dependencies",
+    "unevaluatedProperties",
+    "$dynamicRef",
+    "maxLenght",
+]
 REFUSALS = [
     *[
         (SCHEMA, record(a={"items": {name: {}}}), f'"{name}" is not supported, at #/properties/a/items')

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_ENTRIES = 1024, MAX_BYTES = 256 << 20 };
+enum { MAX_ENTRIES = 1024 };
 
 typedef struct {
     pd_link link;
@@ -21,6 +21,7 @@ typedef struct {
 struct pd_grammar_cache {
     const pd_tokenizer *tokenizer;
     uint32_t vocab_size;
+    size_t max_bytes;
 
     pthread_mutex_t lock; /* over the rest. Compiling happens outside it */
     pd_vocabulary *vocabulary;
@@ -28,11 +29,13 @@ struct pd_grammar_cache {
     size_t n_entries, size_bytes;
 };
 
-pd_grammar_cache *pd_grammar_cache_new(const pd_tokenizer *tokenizer, uint32_t vocab_size) {
+pd_grammar_cache *pd_grammar_cache_new(const pd_tokenizer *tokenizer, uint32_t vocab_size, size_t max_bytes) {
     pd_grammar_cache *cache = malloc(sizeof *cache);
     if (cache)
-        *cache =
-            (pd_grammar_cache){.tokenizer = tokenizer, .vocab_size = vocab_size, .lock = PTHREAD_MUTEX_INITIALIZER};
+        *cache = (pd_grammar_cache){.tokenizer = tokenizer,
+                                    .vocab_size = vocab_size,
+                                    .max_bytes = max_bytes,
+                                    .lock = PTHREAD_MUTEX_INITIALIZER};
     return cache;
 }
 
@@ -123,7 +126,19 @@ static void keep(pd_grammar_cache *cache, entry *e) {
     pd_list_append(&cache->entries, &e->link);
     cache->n_entries++;
     cache->size_bytes += size_of(e);
-    while (cache->n_entries > MAX_ENTRIES || cache->size_bytes > MAX_BYTES) drop_oldest(cache);
+    while (cache->n_entries > MAX_ENTRIES || cache->size_bytes > cache->max_bytes / 4) drop_oldest(cache);
+}
+
+/* Leaves `*out` NULL if the grammar is to be compiled. */
+static pd_status look_up(pd_grammar_cache *cache, const entry *wanted, pd_grammar **out, pd_error *err) {
+    *out = NULL;
+    if (!cache->vocabulary) cache->vocabulary = pd_vocabulary_new(cache->tokenizer, cache->vocab_size);
+    if (!cache->vocabulary || wanted->key.failed) return pd_fail_no_memory(err);
+    const entry *known = find(cache, wanted);
+    if (known) return lend(known, out, err);
+    if (atomic_load(&cache->vocabulary->grammar_bytes) <= cache->max_bytes) return PD_OK;
+    return pd_fail(err, PD_BUSY,
+                   "the schemas of other requests take all the memory set aside for them; try again later");
 }
 
 pd_status pd_grammar_get(pd_grammar_cache *cache, const pd_grammar_spec *spec, uint32_t scope, pd_grammar **out,
@@ -132,19 +147,15 @@ pd_status pd_grammar_get(pd_grammar_cache *cache, const pd_grammar_spec *spec, u
     if (!fresh) return pd_fail_no_memory(err);
     make_key(spec, scope, &fresh->key);
     fresh->hash = pd_checksum(pd_buf_str(&fresh->key).data, fresh->key.size);
-
     pthread_mutex_lock(&cache->lock);
-    if (!cache->vocabulary) cache->vocabulary = pd_vocabulary_new(cache->tokenizer, cache->vocab_size);
-    pd_vocabulary *vocabulary = fresh->key.failed ? NULL : cache->vocabulary;
-    const entry *known = vocabulary ? find(cache, fresh) : NULL;
-    pd_status status = known ? lend(known, out, err) : vocabulary ? PD_OK : pd_fail_no_memory(err);
+    pd_status status = look_up(cache, fresh, out, err);
     pthread_mutex_unlock(&cache->lock);
-    if (known || !vocabulary) {
+    if (status != PD_OK || *out) {
         free_entry(fresh);
         return status;
     }
 
-    (void)pd_grammar_compile(vocabulary, spec, fresh->key.size, &fresh->grammar, &fresh->refusal);
+    (void)pd_grammar_compile(cache->vocabulary, spec, fresh->key.size, &fresh->grammar, &fresh->refusal);
     status = lend(fresh, out, err);
     pthread_mutex_lock(&cache->lock);
     keep(cache, fresh);

@@ -36,6 +36,7 @@ static void compile(pd_work *work, void *context) {
     kept->moves = pd_work_export(work, draft.machine.moves, draft.n_moves * sizeof *kept->moves);
     kept->returns = pd_work_export(work, draft.machine.returns, draft.n_returns * sizeof *kept->returns);
     grammar->size_bytes = sizeof *grammar + work->exported_bytes;
+    atomic_fetch_add(&grammar->vocabulary->grammar_bytes, grammar->size_bytes);
 }
 
 pd_status pd_grammar_compile(pd_vocabulary *vocabulary, const pd_grammar_spec *spec, size_t input_bytes,
@@ -58,6 +59,7 @@ size_t pd_grammar_size_bytes(const pd_grammar *grammar) { return grammar->size_b
 
 void pd_grammar_release(pd_grammar *grammar) {
     if (!grammar || atomic_fetch_sub(&grammar->n_references, 1) > 1) return;
+    atomic_fetch_sub(&grammar->vocabulary->grammar_bytes, grammar->size_bytes);
     pd_vocabulary_release(grammar->vocabulary);
     free(grammar->machine.states);
     free(grammar->machine.maps);

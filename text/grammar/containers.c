@@ -132,7 +132,7 @@ static uint32_t key_end(const object *o, pd_term value, uint32_t next) {
 static pd_language patterned_keys(const object *o, void *only, uint32_t next) {
     pd_languages *pool = &o->schemas->nfa->languages;
     pool->work->place = o->term.at[0];
-    pd_language matching = pd_regex_anywhere(pool, pd_str_of(json_object_iter_key(only)));
+    pd_language matching = pd_regex_anywhere(pool, pd_str_of(json_object_iter_key(only)), NULL);
     uint32_t label = key_end(o, pd_term_of_one(o->schemas, json_object_iter_value(only)), next);
     return pd_language_and(pool, pd_language_at_least(pool, 0, label), matching);
 }
@@ -160,7 +160,8 @@ static uint32_t member_with(const object *o, pd_language keys) {
     return pd_nfa_spaced(nfa, pd_nfa_text(nfa, "\"", pd_spell_escaped(nfa, keys, o->entry)));
 }
 
-static void allow_member(const object *o, uint32_t after, pd_language keys) {
+static void follow_member(const object *o, uint32_t after, pd_language keys, bool may_close) {
+    if (may_close) allow_closing(o->schemas->nfa, after, "}");
     if (keys != PD_NO_TEXT) allow_comma(o->schemas->nfa, after, member_with(o, keys), o->max);
 }
 
@@ -176,19 +177,18 @@ void pd_case_build_object(pd_schemas *schemas, pd_term term, uint32_t entry) {
     if (o.max < PD_NO_LIMIT && o.n_required) refuse(nfa->work, term, "maxProperties", " beside required properties");
     if (min > PD_MAX(o.n_required, 1)) refuse(nfa->work, term, "minProperties", " above 1 and the number required");
 
+    /* `after` follows property i, and `keys` are those that may come next. */
     bool may_close = true;
+    follow_member(&o, after, keys, may_close);
     for (uint32_t i = o.names.entries.n; i--;) {
-        allow_member(&o, after, keys);
-        if (may_close) allow_closing(nfa, after, "}");
-        if (o.names.entries.at[i].value) keys = PD_NO_TEXT, may_close = false;
+        if (o.names.entries.at[i].value) {
+            keys = PD_NO_TEXT;
+            may_close = false;
+        }
         uint32_t label = key_end(&o, pd_case_property(schemas, term, name_at(&o, i)), after);
         if (pd_language_has(pool, o.allowed_names, name_at(&o, i)))
             keys = pd_language_or(pool, pd_language_word(pool, name_at(&o, i), label), keys);
-        after = new_gap(nfa, entry);
-    }
-    if (!o.names.entries.n) { /* then `after` follows each member, rather than none */
-        allow_member(&o, after, keys);
-        allow_closing(nfa, after, "}");
+        if (i) follow_member(&o, after = new_gap(nfa, entry), keys, may_close);
     }
     pd_nfa_spaced(nfa, entry);
     if (may_close && min == 0) allow_closing(nfa, entry, "}");

@@ -89,7 +89,7 @@ static void connect(builder *b, uint32_t site, uint32_t outcome) {
 
 #define FOR_READERS(edge, b, list)                                        \
     for (uint32_t link = (list); link; link = (b)->readers.at[link].next) \
-        for (const pd_edge *edge = &(b)->nfa->edges.at[(b)->readers.at[link].edge]; (edge); (edge) = NULL)
+        for (const pd_edge *(edge) = &(b)->nfa->edges.at[(b)->readers.at[link].edge]; (edge); (edge) = NULL)
 
 static uint32_t find_site(builder *b, uint32_t caller, uint32_t callee, uint32_t list) {
     b->key.n = 0;

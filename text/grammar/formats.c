@@ -12,8 +12,8 @@
 #define ZONE "(Z|[-+]" MINUTE ")"
 
 #define N "[0-9]{1,5}"
-#define HOURS "T(" N "H(" N "M(" N "S)?)?|" N "M(" N "S)?|" N "S)"
-#define DURATION "P((" N "Y(" N "M(" N "D)?)?|" N "M(" N "D)?|" N "D)(" HOURS ")?|" HOURS "|" N "W)"
+#define HOURS "T(?=[0-9])(" N "H)?(" N "M)?(" N "S)?"
+#define DURATION "P(" N "W|(?=[0-9T])(" N "Y)?(" N "M)?(" N "D)?(" HOURS ")?)"
 
 #define HEX "[0-9a-fA-F]"
 #define UUID(version, variant) HEX "{8}-" HEX "{4}-" version HEX "{3}-" variant HEX "{3}-" HEX "{12}"
@@ -23,61 +23,56 @@
 #define IPV4 OCTET "(\\." OCTET "){3}"
 #define GROUP HEX "{1,4}"
 #define GROUPS(max_more) "(" GROUP "(:" GROUP "){0," #max_more "})?"
-#define IPV6                                                                                                 \
-    "(" GROUP "(:" GROUP                                                                                     \
-    "){7}|::" GROUPS(6) "|" GROUPS(0) "::" GROUPS(5) "|" GROUPS(1) "::" GROUPS(4) "|" GROUPS(2) "::" GROUPS( \
-        3) "|" GROUPS(3) "::" GROUPS(2) "|" GROUPS(4) "::" GROUPS(1) "|" GROUPS(5) "::" GROUPS(0) "|" GROUPS(6) "::)"
+#define SPLIT(before, after) "|" GROUPS(before) "::" GROUPS(after)
+#define IPV6_SPLITS SPLIT(0, 5) SPLIT(1, 4) SPLIT(2, 3) SPLIT(3, 2) SPLIT(4, 1) SPLIT(5, 0)
+#define IPV6 "(" GROUP "(:" GROUP "){7}|::" GROUPS(6) "|" GROUPS(6) "::" IPV6_SPLITS ")"
 
-#define LABEL "[a-zA-Z0-9]([a-zA-Z0-9]|-[a-zA-Z0-9]){0,30}"
-#define TOP_LABEL "[a-zA-Z]{2,24}"
-#define HOST "(" LABEL "\\.){0,3}[a-zA-Z]([a-zA-Z0-9]|-[a-zA-Z0-9]){0,24}"
-#define MAILBOX "[a-zA-Z0-9_%+'-]{1,32}(\\.[a-zA-Z0-9_%+'-]{1,15}){0,2}"
-#define EMAIL MAILBOX "@(" LABEL "\\.){1,3}" TOP_LABEL
+/* Counting a label's length here would take a mask for each count, so the whole string's is bounded instead. */
+#define LABEL_REST "(-?[a-zA-Z0-9])*"
+#define LABEL "[a-zA-Z0-9]" LABEL_REST
+#define HOST "(" LABEL "\\.)*[a-zA-Z]" LABEL_REST
+#define ATOM "[a-zA-Z0-9_%+'-]+"
+#define EMAIL ATOM "(\\." ATOM ")*@(" LABEL "\\.)+[a-zA-Z]{2,}"
 
 #define PORT ":([0-9]{1,4}|[1-5][0-9]{4})"
 #define PATH_PART "([a-zA-Z0-9._~!$&'()*+,;=:@-]|%" HEX "{2})"
 #define QUERY "(\\?(" PATH_PART "|[/?])*)?(#(" PATH_PART "|[/?])*)?"
 #define PATH "(/" PATH_PART "*)*" QUERY
-#define URI \
-    "(https?|wss?|s?ftp|ssh|git|s3|postgres(ql)?|mysql|redis|mongodb|amqps?)://(" HOST "|" IPV4 ")(" PORT ")?" PATH
+#define SCHEME "(https?|wss?|s?ftp|ssh|git|s3|postgres(ql)?|mysql|redis|mongodb|amqps?)"
+#define URI SCHEME "://(" HOST "|" IPV4 ")(" PORT ")?" PATH "|(mailto:|tel:|urn:|file:///)" PATH_PART "+" PATH
 
 #define BASE64(digit) "(" digit "{4})*(" digit "[AQgw]==|" digit "{2}[AEIMQUYcgkosw048]=)?"
 
-static const struct {
-    const char *name, *pattern;
-} formats[] = {
-    {"date", DATE},
-    {"time", CLOCK ZONE},
-    {"date-time", DATE "T" CLOCK ZONE},
-    {"duration", DURATION},
-    {"uuid", UUID(HEX, HEX)},
-    {"uuid1", UUID("1", RFC_VARIANT)},
-    {"uuid3", UUID("3", RFC_VARIANT)},
-    {"uuid4", UUID("4", RFC_VARIANT)},
-    {"uuid5", UUID("5", RFC_VARIANT)},
-    {"uuid7", UUID("7", RFC_VARIANT)},
-    {"ipv4", IPV4},
-    {"ipv6", IPV6},
-    {"ipvanyaddress", IPV4 "|" IPV6},
-    {"hostname", HOST},
-    {"email", EMAIL},
-    {"uri", URI},
-    {"uri-reference", URI "|(/" PATH_PART "+)+/?" QUERY},
-    {"base64", BASE64("[A-Za-z0-9+/]")},
-    {"byte", BASE64("[A-Za-z0-9+/]")},
-    {"base64url", BASE64("[A-Za-z0-9_-]")},
-    {"binary", NULL},
-    {"password", NULL},
-    {"path", NULL},
-    {"file-path", NULL},
-    {"directory-path", NULL},
+static const pd_format formats[] = {
+    {"date", DATE, 0, false},
+    {"time", CLOCK ZONE, 0, true},
+    {"date-time", DATE "T" CLOCK ZONE, 0, false},
+    {"duration", DURATION, 0, false},
+    {"uuid", UUID(HEX, HEX), 0, false},
+    {"uuid1", UUID("1", RFC_VARIANT), 0, false},
+    {"uuid3", UUID("3", RFC_VARIANT), 0, false},
+    {"uuid4", UUID("4", RFC_VARIANT), 0, false},
+    {"uuid5", UUID("5", RFC_VARIANT), 0, false},
+    {"uuid7", UUID("7", RFC_VARIANT), 0, false},
+    {"ipv4", IPV4, 0, false},
+    {"ipv6", IPV6, 0, false},
+    {"ipvanyaddress", IPV4 "|" IPV6, 0, false},
+    {"hostname", HOST, 63, false},
+    {"email", EMAIL, 64, false},
+    {"uri", URI, 0, false},
+    {"uri-reference", URI "|(/" PATH_PART "+)+/?" QUERY, 0, false},
+    {"base64", BASE64("[A-Za-z0-9+/]"), 0, false},
+    {"byte", BASE64("[A-Za-z0-9+/]"), 0, false},
+    {"base64url", BASE64("[A-Za-z0-9_-]"), 0, true},
+    {"binary", NULL, 0, false},
+    {"password", NULL, 0, false},
+    {"path", NULL, 0, false},
+    {"file-path", NULL, 0, false},
+    {"directory-path", NULL, 0, false},
 };
 
-bool pd_format_find(pd_str name, const char **pattern) {
-    for (size_t i = 0; i < PD_COUNT(formats); i++) {
-        if (!pd_str_is(name, formats[i].name)) continue;
-        *pattern = formats[i].pattern;
-        return true;
-    }
-    return false;
+const pd_format *pd_format_find(pd_str name) {
+    for (size_t i = 0; i < PD_COUNT(formats); i++)
+        if (pd_str_is(name, formats[i].name)) return &formats[i];
+    return NULL;
 }

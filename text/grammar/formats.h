@@ -4,7 +4,14 @@
 
 #include "base/buffer.h"
 
-/* False for a format that we do not know. `*pattern` is for whole strings, and NULL if any string will do. */
-bool pd_format_find(pd_str name, const char **pattern);
+typedef struct {
+    const char *name;
+    const char *pattern;    /* for the whole string; NULL if any will do */
+    unsigned max_length;    /* 0 for none */
+    bool yields_to_pattern; /* Zod means something else by the name, and says what in a pattern */
+} pd_format;
+
+/* NULL for one that we do not know. */
+const pd_format *pd_format_find(pd_str name);
 
 #endif

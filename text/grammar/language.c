@@ -19,9 +19,9 @@ void pd_language_add_arc(pd_languages *pool, pd_language from, uint32_t low, uin
     if (target == PD_NO_TEXT || low > high) return;
     if (!state->n_arcs) state->first_arc = pool->arcs.n;
     PD_ASSERT(state->first_arc + state->n_arcs == pool->arcs.n);
-    pd_arc *last = state->n_arcs ? &pool->arcs.at[pool->arcs.n - 1] : NULL;
-    if (last && last->target == target && last->high + 1 == low) {
-        last->high = high;
+    pd_arc last = state->n_arcs ? pd_language_arc(pool, from, state->n_arcs - 1) : (pd_arc){0};
+    if (last.target == target && last.high + 1 == low) {
+        pool->arcs.at[pool->arcs.n - 1].high = high;
         return;
     }
     PD_PUSH(pool->work, pool->arcs, {low, high, target});

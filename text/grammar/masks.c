@@ -64,7 +64,7 @@ static void start_hashes(maker *m) {
 
 static uint64_t deeper_hash(const maker *m, uint32_t state) {
     const pd_draft_machine *draft = m->draft;
-    bool is_bounded = draft->room[state] != PD_NO_LIMIT;
+    bool is_bounded = draft->machine.states[state].limit != PD_NO_LIMIT; /* else the count does not matter */
     uint64_t sum = is_bounded;
     for (uint32_t i = draft->machine.states[state].first_move; i < end_of_moves(draft, state); i++) {
         pd_move move = draft->machine.moves[i];

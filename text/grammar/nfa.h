@@ -32,8 +32,8 @@ typedef struct {
     pd_interner spellings; /* spell.c's */
 } pd_nfa;
 
-#define PD_FOR_EDGES(edge, nfa, state)                                                                          \
-    for (const pd_edge *edge = (nfa)->edges.at + (nfa)->states.at[state].first_edge; (edge) != (nfa)->edges.at; \
+#define PD_FOR_EDGES(edge, nfa, state)                                                                            \
+    for (const pd_edge *(edge) = (nfa)->edges.at + (nfa)->states.at[state].first_edge; (edge) != (nfa)->edges.at; \
          (edge) = (nfa)->edges.at + (edge)->next)
 
 void pd_nfa_init(pd_nfa *nfa, pd_work *work);

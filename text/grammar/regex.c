@@ -193,10 +193,23 @@ static bool is_anchored(const pd_regex_node *root) {
     return true;
 }
 
-static pd_language compile(pd_languages *pool, pd_str pattern, bool anywhere) {
+/* For the commonest form of all, ^[a-z]{1,500}$. */
+static void lift_max_length(pd_regex_node *root, uint32_t *max_length) {
+    pd_regex_node *end = root->last_child->last_child, *repeat = end ? end->previous : NULL;
+    if (root->last_child->previous || !repeat || !repeat->previous || repeat->previous->previous) return;
+    if (repeat->previous->kind != PD_REGEX_START || repeat->kind != PD_REGEX_REPEAT || end->kind != PD_REGEX_END)
+        return;
+    if (repeat->last_child->kind != PD_REGEX_SET || repeat->max == PD_REGEX_UNBOUNDED || repeat->max == repeat->min)
+        return;
+    *max_length = repeat->max;
+    repeat->max = PD_REGEX_UNBOUNDED;
+}
+
+static pd_language compile(pd_languages *pool, pd_str pattern, bool anywhere, uint32_t *max_length) {
     compiler c = {.pool = pool, .work = pool->work, .pattern = pattern};
     c.only_empty = pd_language_new(pool, PD_ACCEPTED);
-    const pd_regex_node *root = pd_regex_parse(c.work, pattern);
+    pd_regex_node *root = pd_regex_parse(c.work, pattern);
+    if (max_length) lift_max_length(root, max_length);
     uint32_t first = build(&c, root, add_place(&c, LANGUAGE, anywhere ? PD_ANY_TEXT : c.only_empty, 0));
     pd_regex_node any = {.kind = PD_REGEX_SET, .set = {&(pd_code_range){0, PD_MAX_CODE}, 1, 1}};
     pd_regex_node skipped = {.kind = PD_REGEX_REPEAT, .last_child = &any, .max = PD_REGEX_UNBOUNDED};
@@ -208,5 +221,8 @@ static pd_language compile(pd_languages *pool, pd_str pattern, bool anywhere) {
     return language;
 }
 
-pd_language pd_regex_whole(pd_languages *pool, pd_str pattern) { return compile(pool, pattern, false); }
-pd_language pd_regex_anywhere(pd_languages *pool, pd_str pattern) { return compile(pool, pattern, true); }
+pd_language pd_regex_whole(pd_languages *pool, pd_str pattern) { return compile(pool, pattern, false, NULL); }
+
+pd_language pd_regex_anywhere(pd_languages *pool, pd_str pattern, uint32_t *max_length) {
+    return compile(pool, pattern, true, max_length);
+}

@@ -5,9 +5,11 @@
 
 #include "text/grammar/charset.h"
 
-/* The texts that match as a whole, and those that have a match anywhere. `pattern` is UTF-8. */
+/* `pattern` is UTF-8. */
 pd_language pd_regex_whole(pd_languages *pool, pd_str pattern);
-pd_language pd_regex_anywhere(pd_languages *pool, pd_str pattern);
+/* A caller that can bound the length more cheaply passes `max_length`. If that is set, the language lacks that bound.
+ */
+pd_language pd_regex_anywhere(pd_languages *pool, pd_str pattern, uint32_t *max_length);
 
 /* Between the parser and the compiler */
 
@@ -31,6 +33,6 @@ typedef struct pd_regex_node {
     pd_charset set;
 } pd_regex_node;
 
-const pd_regex_node *pd_regex_parse(pd_work *work, pd_str pattern);
+pd_regex_node *pd_regex_parse(pd_work *work, pd_str pattern);
 
 #endif

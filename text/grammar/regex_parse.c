@@ -230,10 +230,10 @@ static pd_regex_node *take_alternatives(parser *p) {
     return alternatives;
 }
 
-const pd_regex_node *pd_regex_parse(pd_work *work, pd_str pattern) {
+pd_regex_node *pd_regex_parse(pd_work *work, pd_str pattern) {
     parser p = {.work = work, .pattern = pattern};
     pd_work_spend(work, pattern.size * 4);
-    const pd_regex_node *root = take_alternatives(&p);
+    pd_regex_node *root = take_alternatives(&p);
     if (p.at < pattern.size) malformed(&p, "a ) that closes no group");
     return root;
 }

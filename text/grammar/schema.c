@@ -164,13 +164,23 @@ pd_terms pd_term_expand(pd_schemas *schemas, pd_term term) {
     return cases;
 }
 
+/* The steps that comparing it takes. */
+static size_t weigh(const json_t *value) {
+    size_t weight = 2 + json_string_length(value) / 64;
+    for (size_t i = 0; i < json_array_size(value); i++) weight += weigh(json_array_get(value, i));
+    const char *name;
+    json_t *member;
+    json_object_foreach((json_t *)value, name, member) weight += 10 + strlen(name) / 8 + weigh(member);
+    return weight;
+}
+
 static json_t *as_const(json_t *value) { return json_pack("{s:O}", "const", value); }
 
 pd_term pd_case_narrowed(pd_schemas *schemas, pd_term term, const json_t *value) {
     pd_work *work = schemas->nfa->work;
     json_t *list = pd_work_keep(work, json_array()), *map = pd_work_keep(work, json_object()), *member;
     json_int_t n_items = (json_int_t)json_array_size(value);
-    pd_work_spend(work, 400 * (json_array_size(value) + json_object_size(value)));
+    pd_work_spend(work, 50 * weigh(value) + 1000 * (json_array_size(value) + json_object_size(value)));
     int failed = 0;
     for (size_t i = 0; i < json_array_size(value); i++)
         failed |= json_array_append_new(list, as_const(json_array_get(value, i)));
@@ -226,15 +236,6 @@ uint32_t pd_case_max(pd_term term, const char *keyword) {
 bool pd_may_be_equal(const json_t *a, const json_t *b) {
     if (json_is_number(a) && json_is_number(b)) return json_number_value(a) == json_number_value(b);
     return json_typeof(a) == json_typeof(b) && (!json_is_string(a) || json_equal(a, b));
-}
-
-static size_t weigh(const json_t *value) {
-    size_t weight = 2 + json_string_length(value) / 64;
-    for (size_t i = 0; i < json_array_size(value); i++) weight += weigh(json_array_get(value, i));
-    const char *name;
-    json_t *member;
-    json_object_foreach((json_t *)value, name, member) weight += 10 + strlen(name) / 8 + weigh(member);
-    return weight;
 }
 
 static bool is_listed(pd_work *work, const json_t *schema, const json_t *value, const json_t *source) {

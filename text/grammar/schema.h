@@ -34,6 +34,12 @@ typedef struct {
     unsigned type;
 } pd_pending_rule;
 
+typedef struct {
+    bool is_made;
+    pd_language language;
+    uint32_t max_length;
+} pd_known_language;
+
 /* Serves any number of schemas, one after another. Only `nfa` and `is_closed` are the caller's to set. */
 typedef struct {
     pd_nfa *nfa;
@@ -45,15 +51,19 @@ typedef struct {
     uint32_t depth;
     pd_json_list one_ofs; /* subschemas whose oneOf has not yet been checked */
 
-    pd_interner values;   /* a term's id, or a case's and a 0, to its calls */
-    pd_interner rules;    /* what a rule depends on, to its entry */
-    pd_interner patterns; /* to a language plus 1 */
+    pd_interner values;       /* a term's id, or a case's and a 0, to its calls */
+    pd_interner rules;        /* what a scalar's rule depends on, to its entry */
+    pd_interner descriptions; /* of patterns and ranges, numbered as `languages` is */
+    PD_VECTOR(pd_known_language) languages;
     PD_VECTOR(pd_pending_rule) pending;
 } pd_schemas;
 
 /* values.c. These return a state for pd_nfa_call. */
 uint32_t pd_schema_compile(pd_schemas *schemas, const json_t *root, bool is_object);
 uint32_t pd_term_value(pd_schemas *schemas, pd_term term);
+
+/* scalars.c. Adds calls to `value`. `listed` is what pd_case_values gave, or NULL if nothing is. */
+void pd_case_add_scalars(pd_schemas *schemas, uint32_t value, pd_term term, const pd_json_list *listed);
 /* The strings that meet the term, for the names of properties. */
 pd_language pd_term_strings(pd_schemas *schemas, pd_term term);
 

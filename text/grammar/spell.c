@@ -25,6 +25,7 @@ typedef struct {
 #define SURROGATE(second_digit) ESCAPE, {0, 0xd, true}, {2, second_digit, true}, NIBBLE, NIBBLE
 /* clang-format on */
 
+enum { MANY_ARCS = 200 }; /* as in \p{L}, whose escapes would take far more states than its UTF-8 */
 enum { ASCII, N_UTF8_FORMS = 5 };
 static const form forms[] = {
     {0, 0x7f, 0, 7, 1, {{7, 0, false}}},
@@ -99,8 +100,9 @@ static void add_in_forms(pd_nfa *nfa, uint32_t from, uint32_t first_form, uint32
     }
 }
 
-/* Any character that has to be escaped may be, in either way, and so may those of a range that goes beyond ASCII. */
-static void add_escaped(pd_nfa *nfa, uint32_t from, pd_arc arc, pd_move_kind kind) {
+/* Any character that has to be escaped may be, in either way, and so may those of a range that goes beyond ASCII,
+ * unless it is one of very many. */
+static void add_escaped(pd_nfa *nfa, uint32_t from, pd_arc arc, pd_move_kind kind, bool is_one_of_many) {
     static const char meanings[] = "\b\t\n\f\r\"/\\", letters[] = "btnfr\"/\\";
     static const uint32_t unescaped[][2] = {{' ', '"' - 1}, {'"' + 1, '\\' - 1}, {'\\' + 1, 0x7f}};
     for (size_t i = 0; i < PD_COUNT(unescaped); i++)
@@ -113,7 +115,7 @@ static void add_escaped(pd_nfa *nfa, uint32_t from, pd_arc arc, pd_move_kind kin
         if (!backslash) pd_nfa_add_bytes(nfa, from, "\\", kind, backslash = state_within(nfa, arc.target));
         pd_nfa_add_bytes(nfa, backslash, (char[]){letters[i], 0}, PD_MOVE_PLAIN, arc.target);
     }
-    if (arc.high < 0x7f) arc.high = PD_MIN(arc.high, ' ' - 1);
+    if (arc.high < 0x7f || is_one_of_many) arc.high = PD_MIN(arc.high, ' ' - 1);
     add_in_forms(nfa, from, N_UTF8_FORMS, PD_COUNT(forms), arc, kind);
 }
 
@@ -147,7 +149,7 @@ static uint32_t spell(speller *s, pd_language start) {
             pd_arc arc = pd_language_arc(&nfa->languages, language, i);
             arc.target = state_of(s, arc.target);
             if (s->is_escaped)
-                add_escaped(nfa, state.note, arc, s->kind);
+                add_escaped(nfa, state.note, arc, s->kind, state.n_arcs > MANY_ARCS);
             else
                 add_in_forms(nfa, state.note, ASCII, N_UTF8_FORMS, arc, s->kind);
         }

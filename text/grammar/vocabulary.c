@@ -40,7 +40,7 @@ static void copy_bytes(pd_vocabulary *v, const pd_tokenizer *tokenizer) {
 
 static bool make_length_masks(pd_vocabulary *v) {
     size_t n_words = v->n_words;
-    v->no_longer_than = calloc((v->max_characters + 1) * n_words, sizeof *v->no_longer_than);
+    v->no_longer_than = calloc((v->max_characters + 1) * n_words + 1, sizeof *v->no_longer_than);
     if (!v->no_longer_than) return false;
     for (int32_t token = 0; (uint32_t)token < v->n_tokens; token++)
         pd_mask_allow(v->no_longer_than + v->n_characters[token] * n_words, token);

@@ -1,4 +1,4 @@
-/* A tokenizer's tokens, arranged for masks. It never changes, and counts its references atomically. */
+/* A tokenizer's tokens, arranged for masks. Only its two counters ever change. */
 #ifndef PD_TEXT_GRAMMAR_VOCABULARY_H
 #define PD_TEXT_GRAMMAR_VOCABULARY_H
 
@@ -29,6 +29,7 @@ typedef struct {
 
 typedef struct {
     atomic_uint n_references;
+    atomic_size_t grammar_bytes; /* of all that refer to it */
     uint32_t n_tokens, n_words;
     pd_trie tries[PD_N_TRIES];
 

@@ -139,7 +139,7 @@ void *pd_work_export(pd_work *work, const void *data, size_t size) {
 json_t *pd_work_keep(pd_work *work, json_t *value) {
     if (!work->kept) work->kept = json_array();
     if (json_array_append_new(work->kept, value) != 0) pd_work_fail_no_memory(work);
-    pd_work_spend(work, 400); /* the steps bound this memory too */
+    pd_work_spend(work, 1000); /* the steps bound this memory too */
     return value;
 }
 
