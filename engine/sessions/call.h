@@ -39,7 +39,6 @@ typedef struct {
     uint32_t tenant;
     pd_str session_id;       /* for all but OPEN; read only while it is submitted */
     pd_session_chain *chain; /* may be NULL */
-    void *user;
 
     /* OPEN. A scale of 0 stands for 1 / sqrt(head_dim). */
     pd_attend_options options;
