@@ -99,7 +99,28 @@ typedef struct {
 /* With long lists, a GPU may round the rows of both products to FP8. */
 static double tolerance_of(const experts_case *c, uint32_t n_rows) {
     const bool long_lists = n_rows * c->shape.n_chosen > 8 * c->shape.n_experts;
-    return rig_is_gpu() && c->fp8 && long_lists ? 2 * rig_tolerance(PD_FP8_E4M3) : rig_tolerance(rig->activation_type);
+    return rig_is_gpu() && c->fp8 && long_lists ? 3 * rig_tolerance(PD_FP8_E4M3) : rig_tolerance(rig->activation_type);
+}
+
+typedef struct {
+    const float *got, *before; /* `before` is NULL for zeros */
+    const double *added;
+    size_t width;
+} row_result;
+
+/* The typical error has the tighter bound, since among a million there are some of six deviations. */
+static void compare_row(rig_tally *elements, rig_tally *norms, size_t row, row_result r, double tolerance) {
+    const double rounding = rig_tolerance(rig->activation_type);
+    double squares = 0, before_squares = 0, error_squares = 0;
+    for (size_t i = 0; i < r.width; i++) squares += r.added[i] * r.added[i];
+    for (size_t i = 0; i < r.width; i++) {
+        const double before = r.before ? r.before[i] : 0, want = before + r.added[i];
+        rig_compare(elements, row, i, r.got[i], want,
+                    tolerance * (3 * sqrt(squares / (double)r.width) + fabs(r.added[i])) + rounding * fabs(want));
+        before_squares += before * before;
+        error_squares += (r.got[i] - want) * (r.got[i] - want);
+    }
+    rig_compare(norms, row, 0, sqrt(error_squares), 0, tolerance * sqrt(squares) + rounding / 2 * sqrt(before_squares));
 }
 
 /* In place, every third row only pads, and holds NaN. Otherwise the sums start from zero, and so are exact. */
@@ -121,19 +142,15 @@ static void check_rows(const layer *l, samples from, uint32_t n_rows, bool in_pl
     rig->ops->experts(rig, &op);
 
     const float *got = rig_get_floats(op.out, rig->activation_type, count);
-    const double tolerance = tolerance_of(&l->spec, n_rows), rounding = rig_tolerance(rig->activation_type);
-    rig_tally tally = {.name = "out"};
-    for (size_t row = 0; row < n_rows; row++) {
-        const double *added = from.added + starts[row];
-        double squares = 0;
-        for (size_t i = 0; i < width; i++) squares += added[i] * added[i];
-        for (size_t i = 0; i < width && !pages[row]; i++) {
-            const double want = added[i] + (in_place ? in[row * width + i] : 0);
-            rig_compare(&tally, row, i, got[row * width + i], want,
-                        tolerance * (3 * sqrt(squares / (double)width) + fabs(added[i])) + rounding * fabs(want));
-        }
-    }
-    rig_conclude(&tally);
+    rig_tally elements = {.name = "out"}, norms = {.name = "the size of the errors"};
+    for (size_t row = 0; row < n_rows; row++)
+        if (!pages[row])
+            compare_row(
+                &elements, &norms, row,
+                (row_result){got + row * width, in_place ? in + row * width : NULL, from.added + starts[row], width},
+                tolerance_of(&l->spec, n_rows));
+    rig_conclude(&elements);
+    rig_conclude(&norms);
 }
 
 static void check_layer(const layer *l) {

@@ -7,7 +7,7 @@ from support.parity import Reference, continue_greedily, random_prompts
 from support.tiny_model import write_tiny_model
 
 N_NEW = 70
-PROMPTS = random_prompts([330, 1, 30, 64, 57, 129], VOCAB_SIZE)
+PROMPTS = random_prompts([330, 1, 30, 64, 57, 129, 60, 62], VOCAB_SIZE)
 SAMPLED = {"temperature": 0.9, "top_p": 0.95, "seed": 7}
 
 
@@ -42,8 +42,13 @@ def test_every_way_to_a_token_gives_the_same_logprobs(name, dtype, device, check
     assert outcomes(cached) == outcomes(alone)
 
     cramped = start(checkpoint(name), "--max-num-batched-tokens", 37, "--kv-cache-tokens", 512, "--threads", 1)
-    assert outcomes(continue_greedily(cramped, PROMPTS[::-1], N_NEW, **SAMPLED)) == outcomes(alone)[::-1]
-    assert cramped.metrics()["vllm:num_preemptions_total"] > 0
+    for attempt in range(20):  # a GPU may finish one request before the next arrives
+        crowded = continue_greedily(cramped, PROMPTS[::-1], N_NEW, cache_salt=str(attempt), **SAMPLED)
+        assert outcomes(crowded) == outcomes(alone)[::-1]
+        if cramped.metrics()["vllm:num_preemptions_total"]:
+            break
+    else:
+        pytest.fail("no request was preempted")
 
     # What was decoded a token at a time is scored as one prompt.
     for item in alone:
