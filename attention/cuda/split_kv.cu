@@ -3,8 +3,8 @@
  *
  * FP8 is widened to f16 in registers. A lane then holds four neighbouring dimensions where the product expects two
  * pairs, which only renumbers the dimensions: see query_dim and output_dim. */
-#include "attention/cuda/mma.cuh"
 #include "attention/cuda/partials.cuh"
+#include "device/cuda/mma.cuh"
 
 namespace {
 

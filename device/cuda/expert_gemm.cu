@@ -3,9 +3,9 @@
  * There is a block for each tile that the worst case has. The weights are the tall operand and the rows the narrow one,
  * so a tile with few rows wastes little. Both pass through a ring in shared memory, and on through registers, where FP8
  * weights are widened and scaled. */
-#include "attention/cuda/mma.cuh"
 #include "device/cuda/expert_tiles.cuh"
 #include "device/cuda/hopper.cuh"
+#include "device/cuda/mma.cuh"
 
 namespace {
 

@@ -3,10 +3,10 @@
  * ordinary copies, and a warpgroup whose half of a tile is empty leaves the tensor cores to the other.
  *
  * A tile has two boxes of matrix rows: gates and their ups, or neighbours. */
-#include "attention/cuda/mma.cuh"
 #include "device/cuda/expert_tiles.cuh"
 #include "device/cuda/kernels.h"
 #include "device/cuda/matrix_map.cuh"
+#include "device/cuda/mma.cuh"
 
 namespace {
 
