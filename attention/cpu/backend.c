@@ -7,8 +7,9 @@
 
 #define MAX_WORKSPACE_BYTES 0x1p46
 
-/* An engine's variant is a sum of these. It is all that a saved plan holds. */
-enum { BF16_PRODUCTS = 1, TWO_SWEEPS = 2, N_VARIANTS = 4 };
+/* An engine's variant is its multiplier's number, plus TWO_SWEEPS if it takes them. It is all that a saved plan holds.
+ */
+enum { TWO_SWEEPS = PD_CPU_N_MULTIPLIERS, N_VARIANTS = 2 * TWO_SWEEPS };
 
 typedef struct {
     pd_cpu_engine engines[N_VARIANTS];
@@ -16,16 +17,19 @@ typedef struct {
 
 static bool fits_bf16(pd_sdpa_type type) { return type == PD_SDPA_BF16 || pd_sdpa_is_fp8(type); }
 
+static bool narrows(uint32_t variant) { return variant % TWO_SWEEPS != PD_CPU_F32; }
+
 static bool has_variant(const pd_cpu_platform *platform, const pd_sdpa_desc *d, uint32_t variant) {
     const bool backward = d->pass == PD_SDPA_BACKWARD;
-    const bool may_pair = platform->bf16_products && !d->invariant && fits_bf16(d->type) && fits_bf16(d->kv_type) &&
-                          (!backward || fits_bf16(d->out_type));
-    return variant < N_VARIANTS && (may_pair || !(variant & BF16_PRODUCTS)) && (backward || !(variant & TWO_SWEEPS));
+    const bool may_narrow =
+        !d->invariant && fits_bf16(d->type) && fits_bf16(d->kv_type) && (!backward || fits_bf16(d->out_type));
+    if (variant >= (backward ? N_VARIANTS : TWO_SWEEPS) || (narrows(variant) && !may_narrow)) return false;
+    const pd_cpu_multiplier *multiplier = &platform->multipliers[variant % TWO_SWEEPS];
+    return multiplier->products && (!multiplier->enable || multiplier->enable());
 }
 
 static uint8_t variant_of(const pd_cpu_engine *engine) {
-    return (engine->products == engine->platform->bf16_products ? BF16_PRODUCTS : 0) |
-           (engine->two_sweeps ? TWO_SWEEPS : 0);
+    return (uint8_t)(engine->multiplier - engine->platform->multipliers) + (engine->two_sweeps ? TWO_SWEEPS : 0);
 }
 
 static pd_status make_engine(pd_cpu_platform *platform, const pd_sdpa_desc *desc, uint32_t variant, pd_cpu_engine *out,
@@ -35,9 +39,9 @@ static pd_status make_engine(pd_cpu_platform *platform, const pd_sdpa_desc *desc
     const uint32_t n_threads = pd_cpu_n_threads(platform->device);
     *out = (pd_cpu_engine){.platform = platform,
                            .desc = desc,
-                           .products = variant & BF16_PRODUCTS ? platform->bf16_products : platform->products,
+                           .multiplier = &platform->multipliers[variant % TWO_SWEEPS],
                            .n_workers = desc->sm_limit ? PD_MIN(n_threads, (uint32_t)desc->sm_limit) : n_threads,
-                           .two_sweeps = variant & TWO_SWEEPS};
+                           .two_sweeps = variant >= TWO_SWEEPS};
     const double bytes = desc->pass == PD_SDPA_FORWARD ? pd_cpu_forward_workspace(out) : pd_cpu_backward_workspace(out);
     if (bytes > MAX_WORKSPACE_BYTES) return pd_fail(err, PD_UNSUPPORTED, "the workspace would be %.3g bytes", bytes);
     out->workspace_bytes = (size_t)bytes;
@@ -45,8 +49,7 @@ static pd_status make_engine(pd_cpu_platform *platform, const pd_sdpa_desc *desc
 }
 
 static double cost_of(const pd_cpu_engine *engine) {
-    const double cost = engine->desc->pass == PD_SDPA_BACKWARD ? pd_cpu_backward_cost(engine) : 1;
-    return variant_of(engine) & BF16_PRODUCTS ? cost / 2 : cost;
+    return engine->multiplier->cost * (engine->desc->pass == PD_SDPA_BACKWARD ? pd_cpu_backward_cost(engine) : 1);
 }
 
 static int compare_costs(const void *a, const void *b) {
@@ -55,12 +58,11 @@ static int compare_costs(const void *a, const void *b) {
 }
 
 static pd_sdpa_engine summary_of(const pd_cpu_engine *engine) {
-    const bool pairs = variant_of(engine) & BF16_PRODUCTS;
     const char *sweeps = engine->desc->pass == PD_SDPA_FORWARD ? "" : engine->two_sweeps ? "-two-sweeps" : "-one-sweep";
-    pd_sdpa_engine summary = {.notes = pairs ? PD_SDPA_NOTE_NARROWS_INPUTS : 0,
+    pd_sdpa_engine summary = {.notes = narrows(variant_of(engine)) ? PD_SDPA_NOTE_NARROWS_INPUTS : 0,
                               .workspace_bytes = engine->workspace_bytes};
-    snprintf(summary.name, sizeof summary.name, "flash-%s-%s%s", engine->platform->kernel->name, pairs ? "bf16" : "f32",
-             sweeps);
+    snprintf(summary.name, sizeof summary.name, "flash-%s-%s%s", engine->platform->kernel->name,
+             engine->multiplier->name, sweeps);
     return summary;
 }
 
@@ -71,7 +73,7 @@ static pd_status describe(pd_sdpa_platform *base, const pd_sdpa_desc *desc, uint
     candidates found = {0};
     uint32_t n = 0;
     for (uint32_t variant = 0; variant < N_VARIANTS; variant++) {
-        if (heuristics == PD_SDPA_HEURISTIC_FALLBACK && variant & BF16_PRODUCTS) continue;
+        if (heuristics == PD_SDPA_HEURISTIC_FALLBACK && narrows(variant)) continue;
         if (has_variant(platform, desc, variant) &&
             make_engine(platform, desc, variant, &found.engines[n], err) == PD_OK)
             n++;

@@ -82,7 +82,7 @@ static void differentiate_tile(const pass *p, pd_flash_tile *tile, size_t first_
     const size_t n_left = (size_t)tile->seq.n_tokens * call->group - first_query;
     pd_cpu_fill_tile(tile, first_query, PD_MIN(n_left, (size_t)PD_FLASH_TILE_QUERIES), keys);
     if (tile->keys.first == tile->keys.end && !gradients->wants_d_q) return;
-    const float *sums = p->engine->products->differentiate(tile, gradients, scratch_of(p, worker));
+    const float *sums = p->engine->multiplier->products->differentiate(tile, gradients, scratch_of(p, worker));
     for (size_t i = 0; i < tile->n_queries && gradients->wants_d_q; i++, sums += pd_flash_width(call->desc)) {
         const int64_t token = (int64_t)tile->seq.q_start + tile->queries[i].token;
         pd_cpu_store_row(p->engine, &call->d_q,

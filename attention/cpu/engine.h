@@ -7,7 +7,7 @@
 typedef struct {
     pd_cpu_platform *platform;
     const pd_sdpa_desc *desc;
-    const pd_flash_products *products;
+    const pd_cpu_multiplier *multiplier;
     uint32_t n_workers;
     bool two_sweeps; /* backward: dQ apart from dK and dV, which repeats two products but makes many more tasks */
     size_t workspace_bytes;

@@ -16,7 +16,7 @@ typedef struct {
     int32_t head, token;
     pd_flash_keys keys;   /* those of the tile's that lie within its bounds */
     float slope;          /* of ALiBi */
-    float largest, total; /* results of a forward loop: its largest score, and the sum of exp(score - largest) */
+    float largest, total; /* results of a forward loop: about its largest score, and the sum of exp(score - largest) */
 } pd_flash_query;
 
 typedef struct {
@@ -74,7 +74,7 @@ static inline size_t pd_flash_scratch_floats(const pd_sdpa_desc *desc) {
 
 extern const pd_flash_kernel pd_flash_kernel_portable, pd_flash_kernel_avx2, pd_flash_kernel_avx512;
 extern const pd_flash_products pd_flash_products_portable, pd_flash_products_avx2, pd_flash_products_avx512;
-/* Rounds all factors to bfloat16, and multiplies twice as many at a time. Needs AVX512_BF16. */
-extern const pd_flash_products pd_flash_products_bf16;
+/* These round all factors to bfloat16. The first needs AVX512_BF16, and the second AMX_BF16 too. */
+extern const pd_flash_products pd_flash_products_bf16, pd_flash_products_amx;
 
 #endif

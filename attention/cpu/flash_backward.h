@@ -102,7 +102,7 @@ static void differentiate_panel(backward_loop *b, const panel *p) {
     multiply_keys(b->d_scores, b->values, width, b->d_o + at, call->v.dim, p);
     if (call->has_addends) make_across(b->addends, make_addends, b->tile, &b->block, p);
     if (call->desc->dropout) make_across(b->kept, make_kept, b->tile, &b->block, p);
-    for (size_t column = 0; column < p->n_queries; column += VEC_LANES)
+    for (size_t column = 0; column < p->n_columns; column += VEC_LANES)
         plain ? differentiate_softmax(b, p, column, true) : differentiate_softmax(b, p, column, false);
     if (b->gradients->d_bias) add_to_bias_gradient(b, p);
     if (b->gradients->wants_d_q) add_weighted(b->d_q + at, NULL, b->keys_across, width, b->d_scores, call->k.dim, p);
@@ -130,7 +130,7 @@ static void differentiate_block(backward_loop *b, stage *room) {
     const size_t from = round_down_to_rows(b->block.from), to = round_up_to_rows(b->block.to), width = b->width;
     const rows keys = rows_of(&call->k, b->block.k_offsets, from, to, room);
     pack_along(b->keys, width, keys, from, to);
-    if (PER_WORD > 1 && g->wants_d_q) pack_across(b->keys_across, width, keys, from, to);
+    if (PER_WORD > 1 && g->wants_d_q) pack_block_across(b->keys_across, width, keys, from, to);
     pack_along(b->values, width, rows_of(&call->v, b->block.v_offsets, from, to, room), from, to);
 
     panel p, seen = {.from = from, .to = to}; /* the panels that see a block are neighbours */
@@ -163,10 +163,10 @@ static void divide_scratch(backward_loop *b, stage *room, float *scratch) {
 
 static void pack_both_ways(const backward_loop *b, const pd_flash_tensor *tensor, float *panels, float *across,
                            stage *room) {
-    int64_t offsets[TILE_QUERIES];
+    int64_t offsets[TILE_QUERIES] = {0};
     const rows r = query_rows(b->tile, tensor, offsets, room);
     pack_panels(panels, b->width, r, b->tile->n_queries, b->keys);
-    if (b->gradients->d_k) pack_across(across, b->width, r, 0, b->tile->n_queries);
+    if (b->gradients->d_k) pack_across(across, b->width, r, 0, columns_for(b->tile->n_queries));
 }
 
 static float *differentiate(const pd_flash_tile *tile, const pd_flash_gradients *gradients, float *scratch) {
@@ -176,7 +176,7 @@ static float *differentiate(const pd_flash_tile *tile, const pd_flash_gradients 
     divide_scratch(&b, &room, scratch);
     pack_both_ways(&b, &call->q, b.q, b.q_across, &room);
     pack_both_ways(&b, &call->d_o, b.d_o, b.d_o_across, &room);
-    for (size_t i = 0; i < tile->n_queries; i += VEC_LANES)
+    for (size_t i = 0; i < columns_for(tile->n_queries); i += VEC_LANES)
         b.statistics[i / VEC_LANES] = statistics_across(tile, i, b.keys, b.width);
     if (gradients->wants_d_q) clear_panels(b.d_q, b.width, tile->n_queries, call->q.dim);
     for (int32_t key = tile->keys.first; locate_block(tile, key, &b.block); key = b.block.base + BLOCK_KEYS)

@@ -1,5 +1,6 @@
 /* The forward loop for too few queries to fill the lanes, as in decoding. A head's elements lie across the lanes
- * instead. Keys and values go from their tensors straight to registers, where a band of queries shares them. */
+ * instead. Keys and values go from their tensors straight to registers, where a band of queries shares them.
+ * For speed, that takes E4M3 to be finite: its NaN reads as 480. */
 #ifndef PD_ATTENTION_CPU_FLASH_FEW_H
 #define PD_ATTENTION_CPU_FLASH_FEW_H
 

@@ -5,6 +5,8 @@
 
 #include "attention/cpu/flash_panel.h"
 
+#define SLACK 6.0F /* how far a score may lie above `largest`, where that may lag */
+
 /* A vector of queries. */
 typedef struct {
     lane_keys keys;
@@ -38,6 +40,8 @@ VEC_INLINE vec soften_across(forward_loop *f, const panel *p, size_t column, boo
         vec_store(scores + i * PANEL, score);
         largest = vec_max(score, largest);
     }
+    /* Shrinking the sums costs AMX a pass of its own, and weights a little above 1 harm nothing but FP8. */
+    if (USES_AMX && plain) largest = vec_select(largest > running->largest + SLACK, largest, running->largest);
     for (size_t i = from; i < to; i += PER_WORD) {
         vec weights[PER_WORD];
         VEC_UNROLL for (size_t j = 0; j < PER_WORD; j++) {
@@ -56,12 +60,12 @@ VEC_INLINE vec soften_across(forward_loop *f, const panel *p, size_t column, boo
 
 static void attend_panel(forward_loop *f, const panel *p) {
     const pd_flash_call *call = f->tile->call;
-    const bool plain = !call->has_addends && !call->desc->dropout && !call->rounds;
+    const bool plain = !call->has_addends && !call->desc->dropout && !call->rounds && !call->args->fp8.amax_s;
     multiply_keys(f->scores, f->keys, f->width, f->q + p->first * f->width, call->k.dim, p);
     if (call->has_addends) make_across(f->addends, make_addends, f->tile, &f->block, p);
     if (call->desc->dropout) make_across(f->kept, make_kept, f->tile, &f->block, p);
     vec keep[2] = {0};
-    for (size_t column = 0; column < p->n_queries; column += VEC_LANES)
+    for (size_t column = 0; column < p->n_columns; column += VEC_LANES)
         keep[column / VEC_LANES] = plain ? soften_across(f, p, column, true) : soften_across(f, p, column, false);
     add_weighted(f->sums + p->first * f->width, keep, f->values, f->width, f->scores, call->v.dim, p);
 }
@@ -69,10 +73,9 @@ static void attend_panel(forward_loop *f, const panel *p) {
 static float *attend_many(pd_flash_tile *tile, float *scratch) {
     const pd_flash_call *call = tile->call;
     const size_t width = pd_flash_width(call->desc), n_queries = tile->n_queries;
-    forward_loop f;
+    forward_loop f = {.tile = tile, .width = width};
     stage room;
-    f.tile = tile;
-    f.width = room.width = width;
+    room.width = width;
     f.scores = take_floats(&scratch, (size_t)BLOCK_KEYS * PANEL);
     f.addends = take_floats(&scratch, (size_t)BLOCK_KEYS * PANEL);
     f.kept = take_floats(&scratch, (size_t)BLOCK_KEYS * PANEL);
@@ -82,16 +85,16 @@ static float *attend_many(pd_flash_tile *tile, float *scratch) {
     f.sums = take_floats(&scratch, TILE_QUERIES * width);
     room.floats = take_floats(&scratch, TILE_QUERIES * width);
 
-    int64_t offsets[TILE_QUERIES];
+    int64_t offsets[TILE_QUERIES] = {0};
     pack_panels(f.q, width, query_rows(tile, &call->q, offsets, &room), n_queries, f.keys);
     clear_panels(f.sums, width, n_queries, call->v.dim);
-    for (size_t i = 0; i < n_queries; i += VEC_LANES)
+    for (size_t i = 0; i < columns_for(n_queries); i += VEC_LANES)
         f.softmax[i / VEC_LANES] = (running_softmax){keys_across(tile, i), vec_splat(-FLT_MAX), vec_splat(0)};
 
     for (int32_t key = tile->keys.first; locate_block(tile, key, &f.block); key = f.block.base + BLOCK_KEYS) {
         const size_t from = round_down_to_rows(f.block.from), to = round_up_to_rows(f.block.to);
         pack_along(f.keys, width, rows_of(&call->k, f.block.k_offsets, from, to, &room), from, to);
-        pack_across(f.values, width, rows_of(&call->v, f.block.v_offsets, from, to, &room), from, to);
+        pack_block_across(f.values, width, rows_of(&call->v, f.block.v_offsets, from, to, &room), from, to);
         panel p;
         for (size_t first = 0; first < n_queries; first += PANEL)
             if (meet(tile, first, &f.block, &p)) attend_panel(&f, &p);

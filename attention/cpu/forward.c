@@ -132,7 +132,8 @@ static void attend_tile(const void *context, size_t task, uint32_t worker) {
 
     const pd_flash_kernel *kernel = p->engine->platform->kernel;
     const bool few = n_queries <= kernel->lanes + kernel->lanes / 4; /* they would leave much of a panel empty */
-    pd_flash_forward_fn *attend = few || d->invariant ? kernel->attend_few : p->engine->products->attend_many;
+    pd_flash_forward_fn *attend =
+        few || d->invariant ? kernel->attend_few : p->engine->multiplier->products->attend_many;
     float *sums = attend(&tile, p->scratch + worker * pd_flash_scratch_floats(d));
     for (size_t i = 0, width = pd_flash_width(d); i < tile.n_queries; i++, sums += width) {
         if (!e->span_keys) {

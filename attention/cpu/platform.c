@@ -128,17 +128,8 @@ static void close_platform(pd_sdpa_platform *base) {
     free(base);
 }
 
-static const pd_flash_products *bf16_products_for(pd_cpu_isa isa) {
-#ifdef __x86_64__
-    if (isa == PD_ISA_AVX512 && __builtin_cpu_supports("avx512bf16")) return &pd_flash_products_bf16;
-#endif
-    (void)isa;
-    return NULL;
-}
-
 pd_status pd_cpu_sdpa_open(pd_device *device, pd_sdpa_platform **out, pd_error *err) {
     static const pd_flash_kernel *const kernels[PD_N_ISAS] = {PD_FOR_EACH_ISA(pd_flash_kernel)};
-    static const pd_flash_products *const products[PD_N_ISAS] = {PD_FOR_EACH_ISA(pd_flash_products)};
     static const pd_sdpa_platform_ops ops = {.close = close_platform,
                                              .alloc = allocate,
                                              .free = release,
@@ -153,11 +144,11 @@ pd_status pd_cpu_sdpa_open(pd_device *device, pd_sdpa_platform **out, pd_error *
     *platform = (pd_cpu_platform){.base = {.ops = &ops, .backends = {&pd_cpu_sdpa_backend}},
                                   .device = device,
                                   .kernel = kernels[isa],
-                                  .products = products[isa],
-                                  .bf16_products = bf16_products_for(isa),
                                   .threads_lock = PTHREAD_MUTEX_INITIALIZER};
-    snprintf(platform->base.identity, sizeof platform->base.identity, "CPU, %s kernels%s", platform->kernel->name,
-             platform->bf16_products ? " with bfloat16 products" : "");
+    pd_cpu_find_multipliers(isa, platform->multipliers);
+    snprintf(platform->base.identity, sizeof platform->base.identity, "CPU, %s kernels%s%s", platform->kernel->name,
+             platform->multipliers[PD_CPU_BF16].products ? ", bf16" : "",
+             platform->multipliers[PD_CPU_AMX].products ? ", amx" : "");
     *out = &platform->base;
     return PD_OK;
 }

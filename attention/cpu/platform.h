@@ -2,7 +2,7 @@
 #ifndef PD_ATTENTION_CPU_PLATFORM_H
 #define PD_ATTENTION_CPU_PLATFORM_H
 
-#include "attention/cpu/flash.h"
+#include "attention/cpu/multipliers.h"
 #include "attention/sdpa/backend.h"
 
 #include <pthread.h>
@@ -11,8 +11,8 @@ typedef struct {
     pd_sdpa_platform base;
     pd_device *device;
     const pd_flash_kernel *kernel;
-    const pd_flash_products *products, *bf16_products; /* the second is NULL unless the processor has them */
-    pthread_mutex_t threads_lock;                      /* the device's threads serve one caller at a time */
+    pd_cpu_multiplier multipliers[PD_CPU_N_MULTIPLIERS];
+    pthread_mutex_t threads_lock; /* the device's threads serve one caller at a time */
 } pd_cpu_platform;
 
 /* `worker` is below n_workers, and no two tasks that run at once share it. */
