@@ -7,3 +7,6 @@ if(NOT XXHASH_INCLUDE)
     message(FATAL_ERROR "xxhash.h is missing: install libxxhash-dev, or run ./dev build")
 endif()
 target_include_directories(pd_base SYSTEM PRIVATE ${XXHASH_INCLUDE})
+
+# At -O2, GCC makes no vectors of loops whose length it does not know.
+set_source_files_properties(dtype.c PROPERTIES COMPILE_OPTIONS -O3)
