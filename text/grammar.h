@@ -55,6 +55,9 @@ void pd_grammar_cache_free(pd_grammar_cache *cache);
  * PD_BUSY while the grammars in use take more than `max_bytes`. */
 pd_status pd_grammar_get(pd_grammar_cache *cache, const pd_grammar_spec *spec, uint32_t scope, pd_grammar **out,
                          pd_error *err);
+/* The same, but it leaves `*out` NULL where that would compile. */
+pd_status pd_grammar_find(pd_grammar_cache *cache, const pd_grammar_spec *spec, uint32_t scope, pd_grammar **out,
+                          pd_error *err);
 void pd_grammar_release(pd_grammar *grammar);
 size_t pd_grammar_size_bytes(const pd_grammar *grammar);
 

@@ -1,5 +1,7 @@
 #include "server/generation/constraint.h"
 
+#include "server/generation/generator.h"
+
 #include <stdlib.h>
 
 _Static_assert((int)PD_MAX_DRAFT_TOKENS <= (int)PD_MATCHER_MAX_ROLL_BACK, "every draft can be undone");
@@ -67,10 +69,10 @@ static pd_status check_tool_name(const pd_gen_request *request, pd_error *err) {
     return pd_fail(err, PD_INVALID, "tool_choice names \"%.*s\", which is not among the tools", PD_QUOTED(wanted));
 }
 
-pd_status pd_gen_constraint_make(const pd_generator_config *config, pd_grammar_cache *cache,
-                                 const pd_gen_request *request, const pd_gen_encoded *prompt, pd_gen_constraint *out,
+pd_status pd_gen_constraint_make(const pd_generator *generator, const pd_gen_request *request,
+                                 const pd_gen_encoded *prompt, bool may_compile, pd_gen_constraint *out,
                                  pd_error *err) {
-    if (!pd_gen_is_constrained(request)) return PD_OK;
+    const pd_generator_config *config = &generator->config;
     if (!config->tokenizer)
         return pd_fail(err, PD_UNSUPPORTED, "%s needs a tokenizer, and this model has none", request->content.field);
     PD_TRY(check_tool_name(request, err));
@@ -84,5 +86,6 @@ pd_status pd_gen_constraint_make(const pd_generator_config *config, pd_grammar_c
         .single_call = request->single_tool_call || request->tool_choice == PD_GEN_TOOL_NAMED,
     };
     *out = (pd_gen_constraint){.base = {&ops}, .n_words = pd_mask_words(config->vocab_size)};
-    return pd_grammar_get(cache, &spec, request->tenant, &out->grammar, err);
+    return (may_compile ? pd_grammar_get : pd_grammar_find)(generator->grammars, &spec, request->tenant, &out->grammar,
+                                                            err);
 }

@@ -16,9 +16,9 @@ typedef struct {
 pd_reply_format pd_gen_reply_format(const pd_generator_config *config, const pd_gen_request *request);
 bool pd_gen_is_constrained(const pd_gen_request *request);
 
-/* For a worker, once the prompts have been prepared. `out` starts zeroed; release its grammar when it has been lent. */
-pd_status pd_gen_constraint_make(const pd_generator_config *config, pd_grammar_cache *cache,
-                                 const pd_gen_request *request, const pd_gen_encoded *prompt, pd_gen_constraint *out,
-                                 pd_error *err);
+/* For a worker, once the prompts of a constrained request have been prepared. Unless it `may_compile`, the grammar
+ * stays NULL if the cache lacks it. Release the grammar when the constraint is no longer lent. */
+pd_status pd_gen_constraint_make(const pd_generator *generator, const pd_gen_request *request,
+                                 const pd_gen_encoded *prompt, bool may_compile, pd_gen_constraint *out, pd_error *err);
 
 #endif

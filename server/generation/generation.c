@@ -34,6 +34,7 @@ struct pd_generation {
     pd_job job;
 
     pd_reply_format format;
+    bool is_constrained;
     prompt_run *prompts;
     choice_run *choices;
     uint32_t n_prompts, n_samples;
@@ -154,14 +155,22 @@ static pd_status submit(pd_generation *generation, pd_error *err) {
     return PD_OK;
 }
 
+static bool lacks_grammar(const pd_generation *generation) {
+    return generation->is_constrained && !generation->constraint.grammar;
+}
+
+/* A second job compiles, if the first finds no grammar in the cache. So only new schemas wait behind slow ones. */
 static pd_status prepare(pd_generation *generation, pd_error *err) {
     const pd_generator *generator = generation->generator;
+    pd_gen_request *request = &generation->request;
+    bool compiles = generation->job.compiles;
     pd_status status =
-        pd_gen_prepare(&generator->config, generator->max_model_len, &generation->request, generation->encoded, err);
-    if (status == PD_OK)
-        status = pd_gen_constraint_make(&generator->config, generator->grammars, &generation->request,
-                                        generation->encoded, &generation->constraint, err);
-    pd_gen_request_free_input(&generation->request);
+        compiles ? PD_OK
+                 : pd_gen_prepare(&generator->config, generator->max_model_len, request, generation->encoded, err);
+    if (status == PD_OK && generation->is_constrained)
+        status =
+            pd_gen_constraint_make(generator, request, generation->encoded, compiles, &generation->constraint, err);
+    if (status != PD_OK || !lacks_grammar(generation)) pd_gen_request_free_input(request);
     return status;
 }
 
@@ -172,7 +181,15 @@ static void prepare_on_worker(void *context) {
 
 static void submit_prepared(void *context) {
     pd_generation *generation = context;
+    pd_workers *workers = generation->generator->workers;
     pd_error *error = generation->error;
+    if (!generation->freed && error->status == PD_OK && lacks_grammar(generation) &&
+        pd_workers_admit_compiling(workers, error) == PD_OK) {
+        generation->job.compiles = true;
+        generation->job.size_bytes += PD_JOB_SMALL_BYTES; /* so that the lane fills up */
+        pd_workers_submit(workers, &generation->job);
+        return;
+    }
     if (!generation->freed) {
         if (error->status != PD_OK || submit(generation, error) != PD_OK)
             end(generation, error);
@@ -185,10 +202,8 @@ static void submit_prepared(void *context) {
 static pd_status launch(pd_generation *generation, pd_error *err) {
     pd_generator *generator = generation->generator;
     size_t size_bytes = pd_gen_input_bytes(&generation->request);
-    /* A short schema can take long to compile, and must not hold up the lane of plain requests. */
-    if (pd_gen_is_constrained(&generation->request)) size_bytes = PD_MAX(size_bytes, PD_JOB_SMALL_BYTES + 1);
     /* A template is a program: its time does not follow from the size of its input. */
-    if (generation->request.messages || size_bytes > PD_JOB_INLINE_BYTES) {
+    if (generation->request.messages || generation->is_constrained || size_bytes > PD_JOB_INLINE_BYTES) {
         PD_TRY(pd_workers_admit(generator->workers, size_bytes, err));
         if (!(generation->error = calloc(1, sizeof *generation->error))) return pd_fail_no_memory(err);
         generation->job = (pd_job){
@@ -214,6 +229,7 @@ static pd_status set_up(pd_generation *generation, pd_error *err) {
     PD_TRY(pd_gen_validate(config, request, err));
     if (!request->arrival_ns) request->arrival_ns = pd_now_ns();
     generation->format = pd_gen_reply_format(config, request);
+    generation->is_constrained = pd_gen_is_constrained(request);
 
     size_t n_prompts = pd_gen_count_prompts(request), n_samples = (size_t)pd_opt_int_or(request->n, 1);
     generation->encoded = calloc(n_prompts, sizeof *generation->encoded);

@@ -5,10 +5,10 @@
 
 #include <stdlib.h>
 
-enum { SMALL, MEDIUM, LARGE, N_LANES };
+enum { SMALL, MEDIUM, LARGE, COMPILING, N_LANES };
 
 /* One large job at a time also bounds the memory that parsed JSON takes. */
-static const int thread_lanes[] = {SMALL, SMALL, MEDIUM, MEDIUM, LARGE};
+static const int thread_lanes[] = {SMALL, SMALL, MEDIUM, MEDIUM, LARGE, COMPILING, COMPILING};
 static const size_t max_lane_bytes = (size_t)256 << 20;
 
 typedef struct {
@@ -32,6 +32,8 @@ static int lane_of(size_t size_bytes) {
     return size_bytes <= PD_JOB_SMALL_BYTES ? SMALL : size_bytes <= PD_JOB_MEDIUM_BYTES ? MEDIUM : LARGE;
 }
 
+static int lane_of_job(const pd_job *job) { return job->compiles ? COMPILING : lane_of(job->size_bytes); }
+
 static pd_job *pop(pd_list *list) {
     pd_link *link = pd_list_pop(list);
     return link ? PD_OWNER(link, pd_job, link) : NULL;
@@ -39,6 +41,7 @@ static pd_job *pop(pd_list *list) {
 
 /* A thread with nothing in its own lane helps the smaller ones. */
 static pd_job *take_job(work_lane *own) {
+    if (own == &own->workers->lanes[COMPILING]) return pop(&own->queue);
     for (ptrdiff_t lane = own - own->workers->lanes; lane >= 0; lane--) {
         pd_job *job = pop(&own->workers->lanes[lane].queue);
         if (job) return job;
@@ -76,7 +79,7 @@ static void report_finished(uv_async_t *handle) {
     workers->finished = (pd_list){0};
     pthread_mutex_unlock(&workers->lock);
     for (pd_job *job; (job = pop(&finished));) {
-        workers->lanes[lane_of(job->size_bytes)].pending_bytes -= job->size_bytes;
+        workers->lanes[lane_of_job(job)].pending_bytes -= job->size_bytes;
         job->done(job->context);
     }
 }
@@ -129,8 +132,13 @@ pd_status pd_workers_admit(const pd_workers *workers, size_t size_bytes, pd_erro
     return pd_fail(err, PD_BUSY, "too many requests of this size are waiting to be tokenized");
 }
 
+pd_status pd_workers_admit_compiling(const pd_workers *workers, pd_error *err) {
+    if (workers->lanes[COMPILING].pending_bytes < max_lane_bytes) return PD_OK;
+    return pd_fail(err, PD_BUSY, "too many requests are waiting for a new schema or pattern to be compiled");
+}
+
 void pd_workers_submit(pd_workers *workers, pd_job *job) {
-    work_lane *lane = &workers->lanes[lane_of(job->size_bytes)];
+    work_lane *lane = &workers->lanes[lane_of_job(job)];
     lane->pending_bytes += job->size_bytes;
     atomic_store(&job->cancelled, false);
     pthread_mutex_lock(&workers->lock);

@@ -1,5 +1,6 @@
 /* Threads for work that would stall the loop. Jobs are sorted by size into lanes, and a thread never takes a job from a
- * larger lane than its own, so huge prompts wait for each other and small ones pass them. */
+ * larger lane than its own, so huge prompts wait for each other and small ones pass them. Compiling, whose time
+ * does not follow from its size, has a lane apart. */
 #ifndef PD_SERVER_GENERATION_WORKERS_H
 #define PD_SERVER_GENERATION_WORKERS_H
 
@@ -24,6 +25,7 @@ typedef struct {
     void (*done)(void *context); /* later, on the loop; always called */
     void *context;
     size_t size_bytes; /* of the input, roughly */
+    bool compiles;
 
     atomic_bool cancelled; /* set it at any time: `run` is skipped unless it has begun */
     pd_link link;
@@ -36,6 +38,7 @@ void pd_workers_close(pd_workers *workers);
 
 /* PD_BUSY if too much already waits in the lane of a job of this size. For new requests; admitted ones go on. */
 pd_status pd_workers_admit(const pd_workers *workers, size_t size_bytes, pd_error *err);
+pd_status pd_workers_admit_compiling(const pd_workers *workers, pd_error *err);
 void pd_workers_submit(pd_workers *workers, pd_job *job);
 
 #endif

@@ -2,7 +2,9 @@
 
 import json
 import re
+import select
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from typing import Literal
 
 import grpc
@@ -14,6 +16,7 @@ from pydantic import BaseModel, Field
 from support.openai_http import CHAT, COMPLETIONS, both_ways, error_of, whole
 from support.schema_models import MODELS, Address, Shelter
 from support.tiny_model import CHAT_TEMPLATE, END_OF_TURN, write_tiny_model
+from support.wire import Http1
 
 QUESTION = [{"role": "user", "content": "Well?"}]
 MARKERS = {
@@ -221,6 +224,18 @@ def test_speculation_and_preemption_keep_the_form(serve, model):
     metrics = {name.split("{")[0]: value for name, value in daemon.metrics().items()}
     drafted, accepted = (metrics[f"vllm:spec_decode_num_{kind}_tokens_total"] for kind in ("draft", "accepted"))
     assert 0 < accepted < drafted and metrics["vllm:num_preemptions_total"] > 0
+
+
+def test_slow_patterns_hold_up_neither_known_ones_nor_the_end(serve, model):
+    daemon = serve(model, "--load-format=dummy")
+    assert set(texts(daemon, guided_regex="ab")) == {"ab"}
+    with ExitStack() as stack:
+        waiting = [stack.enter_context(Http1(daemon)) for _ in range(100)]
+        for i, client in enumerate(waiting):
+            client.post(COMPLETIONS, {"prompt": "x", "guided_regex": f".*a.{{{40 + i}}}"})
+        assert waiting[0].read().status == 400
+        assert set(texts(daemon, guided_regex="ab")) == {"ab"}
+        assert not select.select([waiting[-1].socket], [], [], 0)[0]
 
 
 BAD_TOOL = {"type": "function", "function": {"name": "f", "strict": True, "parameters": {"contains": {}}}}

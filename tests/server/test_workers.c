@@ -66,6 +66,24 @@ TEST(smaller_jobs_pass_any_number_of_larger_ones) {
     for (int i = 0; i < N_STUCK; i++) CHECK(stuck[i]->ran && stuck[i]->n_done == 1);
 }
 
+TEST(jobs_of_any_size_pass_those_that_compile) {
+    enum { N_STUCK = 8 };
+    rig *self = open_rig();
+    probe *stuck = check_alloc(N_STUCK, sizeof *stuck);
+    for (probe *one = stuck; one < stuck + N_STUCK; one++) {
+        CHECK_EQ(pd_workers_admit_compiling(self->workers, NULL), one - stuck < 3 ? PD_OK : PD_BUSY);
+        *one = (probe){.job = {.run = run, .done = done, .context = one, .size_bytes = HUGE_BYTES, .compiles = true},
+                       .gate = &self->gate};
+        pd_workers_submit(self->workers, &one->job);
+    }
+    await(self, submit(self->workers, 1, NULL));
+    await(self, submit(self->workers, HUGE_BYTES, NULL));
+    for (int i = 0; i < N_STUCK; i++) uv_sem_post(&self->gate);
+    for (int i = 0; i < N_STUCK; i++) await(self, &stuck[i]);
+    CHECK_OK(pd_workers_admit_compiling(self->workers, &check_error));
+    close_rig(self);
+}
+
 TEST(a_cancelled_job_is_skipped_but_done_even_at_closing) {
     rig *self = open_rig();
     probe *first = submit(self->workers, HUGE_BYTES, &self->gate), *second = submit(self->workers, HUGE_BYTES, NULL);

@@ -141,15 +141,31 @@ static pd_status look_up(pd_grammar_cache *cache, const entry *wanted, pd_gramma
                    "the schemas of other requests take all the memory set aside for them; try again later");
 }
 
+/* Outside the lock */
+
+static pd_status ask(pd_grammar_cache *cache, const pd_grammar_spec *spec, uint32_t scope, entry *wanted,
+                     pd_grammar **out, pd_error *err) {
+    make_key(spec, scope, &wanted->key);
+    wanted->hash = pd_checksum(pd_buf_str(&wanted->key).data, wanted->key.size);
+    pthread_mutex_lock(&cache->lock);
+    pd_status status = look_up(cache, wanted, out, err);
+    pthread_mutex_unlock(&cache->lock);
+    return status;
+}
+
+pd_status pd_grammar_find(pd_grammar_cache *cache, const pd_grammar_spec *spec, uint32_t scope, pd_grammar **out,
+                          pd_error *err) {
+    entry wanted = {0};
+    pd_status status = ask(cache, spec, scope, &wanted, out, err);
+    pd_buf_free(&wanted.key);
+    return status;
+}
+
 pd_status pd_grammar_get(pd_grammar_cache *cache, const pd_grammar_spec *spec, uint32_t scope, pd_grammar **out,
                          pd_error *err) {
     entry *fresh = calloc(1, sizeof *fresh);
     if (!fresh) return pd_fail_no_memory(err);
-    make_key(spec, scope, &fresh->key);
-    fresh->hash = pd_checksum(pd_buf_str(&fresh->key).data, fresh->key.size);
-    pthread_mutex_lock(&cache->lock);
-    pd_status status = look_up(cache, fresh, out, err);
-    pthread_mutex_unlock(&cache->lock);
+    pd_status status = ask(cache, spec, scope, fresh, out, err);
     if (status != PD_OK || *out) {
         free_entry(fresh);
         return status;

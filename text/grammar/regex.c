@@ -2,6 +2,10 @@
  * all that follows a lookahead is built before it, a lookahead is the intersection of two finished languages. */
 #include "text/grammar/regex.h"
 
+#include "base/math.h"
+
+#include <stdlib.h>
+
 typedef enum { READ, FORK, ONLY_AT_START, NOT_AT_START, ONLY_AT_END, LANGUAGE } place_kind;
 
 typedef struct {
@@ -90,36 +94,46 @@ static void gather_arcs(compiler *c, const pd_interned *set, arc_list *arcs) {
     }
 }
 
+static int compare_arcs(const void *left, const void *right) {
+    uint32_t a = ((const pd_arc *)left)->low, b = ((const pd_arc *)right)->low;
+    return (a > b) - (a < b);
+}
+
+/* Sweeps upwards through the code points. The arcs that cover `low` are those from `first` to `end`. */
+static void add_arcs(compiler *c, pd_interner *sets, pd_language state, const arc_list *arcs) {
+    if (!arcs->n) return;
+    pd_work_spend(c->work, (size_t)arcs->n * 2 * (size_t)(32 - __builtin_clz(arcs->n)));
+    qsort(arcs->at, arcs->n, sizeof *arcs->at, compare_arcs);
+    pd_arc *first = arcs->at, *end = first, *last = arcs->at + arcs->n;
+    for (uint32_t low = first->low, high; first < last; low = high + 1) {
+        while (end < last && end->low == low) end++;
+        high = end < last ? end->low - 1 : PD_MAX_CODE;
+        pd_work_spend(c->work, 4 + (size_t)(end - first));
+        for (const pd_arc *arc = first; arc < end; arc++) {
+            high = PD_MIN(high, arc->high);
+            if (arc->target & IS_LANGUAGE)
+                PD_PUSH(c->work, c->members, arc->target);
+            else
+                visit(c, arc->target, false);
+        }
+        pd_language_add_arc(c->pool, state, low, high, state_of_members(c, sets, false));
+        for (pd_arc *arc = first; arc < end; arc++)
+            if (arc->high == high) *arc = *first++;
+    }
+}
+
 static pd_language determinize(compiler *c, uint32_t first_place, bool at_start) {
     pd_interner sets = {0};
     arc_list arcs = {0};
-    pd_ids cuts = {0};
     visit(c, first_place, false);
     pd_language start = state_of_members(c, &sets, at_start);
     for (uint32_t id = 0; id < sets.entries.n; id++) {
-        arcs.n = cuts.n = 0;
+        arcs.n = 0;
         gather_arcs(c, &sets.entries.at[id], &arcs);
-        for (uint32_t i = 0; i < arcs.n; i++) {
-            PD_PUSH(c->work, cuts, arcs.at[i].low);
-            PD_PUSH(c->work, cuts, arcs.at[i].high + 1);
-        }
-        pd_ids_sort(c->work, &cuts);
-        for (uint32_t k = 0; k + 1 < cuts.n; k++) {
-            pd_work_spend(c->work, 4 + arcs.n / 4);
-            for (const pd_arc *arc = arcs.at; arc < arcs.at + arcs.n; arc++) {
-                if (cuts.at[k] - arc->low > arc->high - arc->low) continue;
-                if (arc->target & IS_LANGUAGE)
-                    PD_PUSH(c->work, c->members, arc->target);
-                else
-                    visit(c, arc->target, false);
-            }
-            pd_language target = state_of_members(c, &sets, false);
-            pd_language_add_arc(c->pool, sets.entries.at[id].value, cuts.at[k], cuts.at[k + 1] - 1, target);
-        }
+        add_arcs(c, &sets, sets.entries.at[id].value, &arcs);
     }
     pd_interner_free(c->work, &sets);
     pd_work_free(c->work, arcs.at);
-    pd_work_free(c->work, cuts.at);
     return start;
 }
 
