@@ -130,6 +130,9 @@ pd_matrix *pd_loader_table(pd_loader *load, pd_tensor tensor, pd_shape shape) {
 pd_matrix_part pd_loader_get_part(pd_loader *load, pd_tensor_name name, pd_shape shape) {
     pd_shape stored = is_transposed(load) ? (pd_shape){shape.n_columns, shape.n_rows, shape.n_matrices} : shape;
     pd_matrix_part part = part_of(get_of_any_type(load, name, stored), shape.n_rows);
+    /* Nothing says whether such weights have been multiplied by them already. */
+    if (part.type != PD_FP8_E4M3 && load->config->stored_in_fp8 && pd_loader_has(load, find_scales(load, name)))
+        pd_loader_fail(load, PD_INVALID, "the checkpoint's %s has scales, but is not in FP8", name.text);
     if (part.type != PD_FP8_E4M3) return part;
     if (!load->config->fp8)
         pd_loader_fail(load, PD_INVALID, "the checkpoint's %s is in FP8, but config.json has no quantization_config",

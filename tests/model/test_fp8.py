@@ -85,7 +85,7 @@ def test_parity(form, dtype, device, quantized, serve):
         (KEYS + "_scale_inv", lambda scales: scales * 0 - 2, "weight_scale_inv holds -2"),
         (KEYS + "_scale_inv", "float8_e4m3fn", "weight_scale_inv is in FP8"),
         (KEYS, "float8_e5m2", "dtype F8_E5M2 is not supported"),
-        (KEYS, "bfloat16", "k_proj.weight is not in FP8, unlike"),
+        (KEYS, "bfloat16", "k_proj.weight has scales, but is not in FP8"),
         ("lm_head.weight", "float8_e4m3fn", "lm_head.weight is in FP8"),
         ("model.norm.weight", "float8_e4m3fn", "norm.weight is in FP8"),
     ],
@@ -105,10 +105,17 @@ def test_bad_tensors(quantized, refusal, name, change, cause):
     assert cause in refusal(folder)
 
 
-def test_one_expert_that_is_not_in_fp8(quantized, refusal):
-    folder, _ = quantized("blocks-experts")
-    edit_tensors(folder, lambda tensors: tensors | {EXPERT: tensors[EXPERT].bfloat16()})
-    assert f"{EXPERT}: all of a layer's experts must be in FP8, or none" in refusal(folder)
+@pytest.mark.parametrize(
+    ("name", "left_out", "cause"),
+    [
+        ("qwen3", KEYS, " is not in FP8, unlike a matrix that it is fused with"),
+        ("mixtral", EXPERT, ": all of a layer's experts must be in FP8, or none"),
+    ],
+    ids=["keys", "expert"],
+)
+def test_one_of_several_that_is_left_out(checkpoint, refusal, tmp_path, name, left_out, cause):
+    by_quant_method_fp8(blocks=True, left_out=left_out)(checkpoint(name), tmp_path / "model", tmp_path / "twin")
+    assert left_out + cause in refusal(tmp_path / "model")
 
 
 def test_blocks_that_hold_both_gates_and_ups(checkpoint, refusal, tmp_path):
