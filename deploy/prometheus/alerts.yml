@@ -61,9 +61,9 @@ groups:
           description: Try --kv-cache-dtype fp8, a higher --gpu-memory-utilization or a lower --max-num-seqs.
 
       - alert: PagedCacheTierIsOff
-        expr: (1 - paged:kv_tier_enabled) * paged:kv_tier_capacity_bytes > 0
+        expr: (1 - paged:kv_tier_enabled{tier="disk"}) * paged:kv_tier_capacity_bytes > 0
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.instance }} has given up its {{ $labels.tier }} tier"
+          summary: "{{ $labels.instance }} has given up its disk tier"
           description: The disk is full or fails. Requests are served, with fewer cache hits.

@@ -39,8 +39,10 @@ SCENARIOS = {
     },
     "PagedPoolIsTooSmall": {"vllm:num_preemptions_total": ("0+60x20", "0+1x20")},
     "PagedCacheTierIsOff": {
-        "paged:kv_tier_enabled": ("0x20", "0x20"),
-        "paged:kv_tier_capacity_bytes": ("9x20", "0x20"),
+        'paged:kv_tier_enabled{tier="disk"}': ("0x20", "0x20"),
+        'paged:kv_tier_capacity_bytes{tier="disk"}': ("9x20", "0x20"),
+        'paged:kv_tier_enabled{tier="host"}': ("0x20", "0x20"),  # with room to stage pages for the disk
+        'paged:kv_tier_capacity_bytes{tier="host"}': ("9x20", "9x20"),
     },
 }
 
