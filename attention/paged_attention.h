@@ -200,7 +200,7 @@ typedef struct {
 
     const void *bias;
     const uint8_t *mask;
-    const float *scale;
+    const float *scale;        /* on a GPU, above 0 */
     const float *alibi_slopes; /* [q_heads]; NULL for those of pd_sdpa_alibi_slope */
 
     const int32_t *q_lengths, *kv_lengths; /* [batch]. NULL for a ragged side whose sequences leave no gaps */

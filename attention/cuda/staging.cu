@@ -85,6 +85,18 @@ __global__ void stage_stats(pd_stats_copy c) {
     }
 }
 
+/* A warp takes one head of one sequence. */
+__global__ void shift_stats(pd_stats_shift s) {
+    for (int64_t row = first_item() / WARP; row < (int64_t)s.batch * s.heads; row += item_step() / WARP) {
+        const int64_t seq = row / s.heads, head = row % s.heads, n_queries = length_of(s.queries, seq);
+        const float excess = s.slopes[head] * (float)(length_of(s.keys, seq) - n_queries);
+        float *stats = s.stats + head * s.strides.head +
+                       (s.queries.offsets ? s.queries.offsets[seq] * s.strides.token : seq * s.strides.batch);
+        for (int64_t token = threadIdx.x % WARP; token < n_queries; token += WARP)
+            stats[token * s.strides.token] -= excess;
+    }
+}
+
 struct Span {
     int64_t first, end;
 };
@@ -195,6 +207,10 @@ cudaError_t pd_stage_small_inputs(const pd_small_inputs *inputs, cudaStream_t st
 
 cudaError_t pd_stage_stats(const pd_stats_copy *copy, cudaStream_t stream) {
     return queue(stage_stats, blocks_for(copy->n_tokens * copy->heads), stream, *copy);
+}
+
+cudaError_t pd_shift_stats(const pd_stats_shift *shift, cudaStream_t stream) {
+    return queue(shift_stats, blocks_for((int64_t)shift->batch * shift->heads * WARP), stream, *shift);
 }
 
 cudaError_t pd_stage_grid(const pd_grid_merge *merge, cudaStream_t stream) {

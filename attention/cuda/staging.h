@@ -55,6 +55,17 @@ typedef struct {
 
 cudaError_t pd_stage_stats(const pd_stats_copy *copy, cudaStream_t stream);
 
+/* Takes slopes[head] times each sequence's keys less its queries from the statistics. */
+typedef struct {
+    float *stats;
+    pd_sdpa_strides strides;
+    const float *slopes;
+    int32_t batch, heads;
+    pd_side queries, keys;
+} pd_stats_shift;
+
+cudaError_t pd_shift_stats(const pd_stats_shift *shift, cudaStream_t stream);
+
 typedef struct {
     void *data; /* NULL if it is absent */
     pd_sdpa_type type;

@@ -177,9 +177,17 @@ static cudaError_t clear_idle_rows(const run *r) {
     return pd_clear_idle_rows(&clearing, r->stream);
 }
 
+static cudaError_t shift_stats(const run *r) {
+    const pd_sdpa_desc *d = r->desc;
+    return pd_shift_stats(&(pd_stats_shift){r->args->stats, d->stats_strides, r->pointers[PD_T_SLOPES], d->batch,
+                                            d->q_heads, queries_of(r), keys_of(r)},
+                          r->stream);
+}
+
 static cudaError_t after(const run *r) {
     const pd_sdpa_desc *d = r->desc;
-    cudaError_t result = r->recipe->clears_rows ? clear_idle_rows(r) : cudaSuccess;
+    cudaError_t result = r->recipe->shifts_stats ? shift_stats(r) : cudaSuccess;
+    if (!result && r->recipe->clears_rows) result = clear_idle_rows(r);
     if (result || !r->staged[PD_T_DBIAS]) return result;
     const pd_grid_view parts = staged_grid(r, PD_T_DBIAS, d->type);
     return pd_sum_grid(&(pd_grid_view){r->args->d_bias, d->bias_type, d->bias}, &parts, r->stream);

@@ -28,14 +28,14 @@ static pd_node keep_where(pd_op_graph *g, pd_node scores, pd_node condition) {
     return pd_op_apply(g, FLOAT, choice);
 }
 
-/* cuDNN has a fast way for the first form. It would take lengths here for part of a mask, hence the shifts. */
+/* cuDNN has a fast way for the first form. */
 static pd_node add_alibi(pd_op_graph *g, pd_node scores) {
     const pd_sdpa_desc *d = &g->recipe->desc;
     pd_node query = index_along(g, INT, scores, PD_AXIS_ROW);
     pd_node ahead = BINARY(g, INT, SUB, index_along(g, INT, scores, PD_AXIS_COLUMN), query);
-    if (d->causal && !d->right_bound && !from_end(g))
+    if (d->causal && !d->right_bound && !HAS(g, SHIFTS))
         return BINARY(g, FLOAT, ADD, scores, pd_op_times(g, ahead, PD_T_SLOPES));
-    if (from_end(g)) ahead = BINARY(g, FLOAT, SUB, ahead, NAMED(g, SHIFTS));
+    if (HAS(g, SHIFTS)) ahead = BINARY(g, FLOAT, SUB, ahead, NAMED(g, SHIFTS));
     return BINARY(g, FLOAT, SUB, scores, pd_op_times(g, UNARY(g, FLOAT, ABS, ahead), PD_T_SLOPES));
 }
 

@@ -60,6 +60,16 @@ static pd_status check_strides(const pd_sdpa_desc *d, pd_error *err) {
     return PD_OK;
 }
 
+static pd_status check_scores(const pd_sdpa_desc *d, pd_error *err) {
+    const bool is_shifted =
+        d->alignment == PD_SDPA_BOTTOM_RIGHT && (d->q_len != d->kv_len || d->padded || d->ragged_q || d->ragged_kv);
+    REFUSE_IF(d->scale < 0, "the scale must be positive"); /* it multiplies the masks' -infinity */
+    REFUSE_IF(d->bias_gradient && d->device_scale, "dBias needs a constant scale");
+    REFUSE_IF(d->alibi && is_shifted && d->pass == PD_SDPA_FORWARD && d->q_len > 1 && (!d->causal || d->right_bound),
+              "ALiBi from the bottom right needs a causal mask with a right bound of 0");
+    return PD_OK;
+}
+
 static pd_status check_fp8(const pd_sdpa_desc *d, int capability, pd_error *err) {
     REFUSE_IF(capability < PD_HOPPER, "FP8 needs Hopper");
     REFUSE_IF(d->deterministic, "an FP8 backward pass cannot be deterministic");
@@ -79,8 +89,8 @@ pd_status pd_cudnn_check(const pd_sdpa_desc *d, int capability, pd_error *err) {
     REFUSE_IF(cudnnGetVersion() == 91400 && d->left_bound && !d->causal && d->kv_len > 1024,
               "9.14.0 miscomputes a left bound without a right one on more than 1,024 keys");
     REFUSE_IF(d->invariant, "it does not promise that a query's bits are the same in every batch");
-    REFUSE_IF(d->bias_gradient && d->device_scale, "dBias needs a constant scale");
     PD_TRY(check_types(d, err));
+    PD_TRY(check_scores(d, err));
     PD_TRY(check_sizes(d, capability, err));
     PD_TRY(check_strides(d, err));
     return pd_sdpa_is_fp8(d->type) ? check_fp8(d, capability, err) : PD_OK;

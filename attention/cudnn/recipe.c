@@ -202,6 +202,18 @@ static void add_bias(pd_recipe *r) {
     if (d->bias_gradient) add(r, PD_T_DBIAS, takes_gradient ? PD_CALLERS : PD_STAGED, type_of(d->type), sizes);
 }
 
+/* For several queries, cuDNN's forward pass measures from the top-left diagonal whatever its graph says. Under a causal
+ * mask that adds a constant to each row, which only the statistics show. */
+static void add_alibi(pd_recipe *r) {
+    const pd_sdpa_desc *d = &r->desc;
+    add(r, PD_T_SLOPES, PD_OPTIONAL, CUDNN_DATA_FLOAT, (pd_extents){{1, d->q_heads, 1, 1}});
+    if (d->alignment == PD_SDPA_TOP_LEFT) return;
+    if (is_backward(r) || d->q_len == 1)
+        add(r, PD_T_SHIFTS, PD_STAGED, CUDNN_DATA_FLOAT, (pd_extents){{d->batch, 1, 1, 1}});
+    else
+        r->shifts_stats = d->stats;
+}
+
 /* A given mask is staged times its scale, since cuDNN's backward pass misapplies a scale from the device. */
 static void add_dropout(pd_recipe *r) {
     const pd_sdpa_desc *d = &r->desc;
@@ -274,9 +286,7 @@ void pd_recipe_make(pd_recipe *r, const pd_sdpa_desc *desc, int capability) {
     else
         add_real(r, PD_T_SCALE, desc->scale);
     if (pd_sdpa_has(&desc->bias) || pd_sdpa_has(&desc->mask)) add_bias(r);
-    if (desc->alibi) add(r, PD_T_SLOPES, PD_OPTIONAL, CUDNN_DATA_FLOAT, (pd_extents){{1, desc->q_heads, 1, 1}});
-    if (desc->alibi && r->desc.alignment == PD_SDPA_BOTTOM_RIGHT)
-        add(r, PD_T_SHIFTS, PD_STAGED, CUDNN_DATA_FLOAT, (pd_extents){{desc->batch, 1, 1, 1}});
+    if (desc->alibi) add_alibi(r);
     add_dropout(r);
     add_stats(r);
     r->sums_atomically = is_backward(r) && !desc->deterministic && !desc->bias_gradient;

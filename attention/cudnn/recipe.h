@@ -8,7 +8,7 @@
 #include <cudnn.h>
 
 /* Saved plans hold the tensors' numbers and layouts. Raise this when either changes for some description. */
-enum { PD_CUDNN_RECIPE_VERSION = 2 };
+enum { PD_CUDNN_RECIPE_VERSION = 3 };
 
 enum { PD_HOPPER = 90 }; /* its compute capability */
 enum { PD_AXIS_BATCH, PD_AXIS_HEAD, PD_AXIS_ROW, PD_AXIS_COLUMN, PD_RANK };
@@ -99,6 +99,7 @@ typedef struct {
     pd_sdpa_desc desc;     /* without the bounds that hide nothing */
     bool clears_rows;      /* some queries or keys may take no part, and cuDNN leaves their results undefined */
     bool sums_atomically;  /* dQ, which cuDNN's own notes do not say */
+    bool shifts_stats;     /* by the part of ALiBi that the graph leaves out */
     int64_t staged_tokens; /* of ragged statistics */
     size_t staged_bytes;
     pd_recipe_tensor tensors[PD_N_TENSORS];
