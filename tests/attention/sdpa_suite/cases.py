@@ -96,7 +96,7 @@ FEATURES = [
     ("Only Q, or only K and V, ragged", "FB", {"ragged": "q"}, {"ragged": "kv"}),
     ("Ragged with maximum totals", "B", {**RAGGED, "padded": True, "max_totals": True}),
     ("Constant scale", "FB", {"scale": 0.2}),
-    ("Negative scale", "f", {"scale": -0.2, "causal": True}),
+    ("Negative scale", "f", {"scale": -0.2, "padded": True}),
     ("Device scale", "FB", {"scale": 0.2, "device_scale": True}),
     ("Bias", "FB", {"bias": "1hqk"}, {"bias": "bhqk"}),
     ("Bias broadcast over rows", "FB", {"bias": "b11k"}),
