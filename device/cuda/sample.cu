@@ -56,6 +56,9 @@ __device__ uint32_t block_prefix(uint32_t value) {
 struct Logits {
     const float *values;
     uint32_t size;
+    const uint32_t *mask = nullptr; /* applied as they are read, since a masked copy would push them out of L2 */
+
+    __device__ bool allows(uint32_t token) const { return !mask || pd_mask_has(mask, token); }
 
     /* Visits this thread's tokens, with BATCH loads in flight. Whole warps call `after_batch`. */
     template <typename Visit, typename After> __device__ void each(Visit visit, After after_batch) const {
@@ -64,6 +67,11 @@ struct Logits {
 #pragma unroll
             for (uint32_t i = 0, token = first + threadIdx.x; i < BATCH; i++, token += THREADS)
                 batch[i] = token < size ? values[token] : 0;
+            if (mask) {
+#pragma unroll
+                for (uint32_t i = 0, token = first + threadIdx.x; i < BATCH; i++, token += THREADS)
+                    batch[i] = allows(min(token, size - 1)) ? batch[i] : -INFINITY;
+            }
 #pragma unroll
             for (uint32_t i = 0, token = first + threadIdx.x; i < BATCH; i++, token += THREADS)
                 if (token < size) visit((int32_t)token, batch[i]);
@@ -124,15 +132,8 @@ __device__ void apply_penalties(const pd_sample_op &op, const pd_sample_row &row
     __syncthreads();
 }
 
-__device__ Logits adjust(Logits raw, const pd_sample_op &op, const pd_sample_row &row, float *adjusted) {
-    if (row.masked) {
-        const uint32_t *mask = pd_row_mask(&op, &row);
-        raw.each([&](int32_t token, float logit) {
-            adjusted[token] = __ldg(mask + token / 32) >> token % 32 & 1 ? logit : -INFINITY;
-        });
-    } else {
-        raw.each([&](int32_t token, float logit) { adjusted[token] = logit; });
-    }
+__device__ Logits adjust(Logits logits, const pd_sample_op &op, const pd_sample_row &row, float *adjusted) {
+    logits.each([&](int32_t token, float logit) { adjusted[token] = logit; });
     __syncthreads();
     for (uint32_t i = threadIdx.x; i < row.n_biases; i += THREADS) {
         pd_logit_bias entry = op.biases[row.first_bias + i];
@@ -140,7 +141,7 @@ __device__ Logits adjust(Logits raw, const pd_sample_op &op, const pd_sample_row
     }
     __syncthreads();
     if (row.penalised) apply_penalties(op, row, adjusted);
-    return {adjusted, raw.size};
+    return {adjusted, logits.size};
 }
 
 /* The tokens that may still be drawn: those no further than `limit`. */
@@ -234,9 +235,10 @@ __global__ void __launch_bounds__(THREADS) sample(const __grid_constant__ pd_sam
 
     int32_t token = sound ? row.target : -1;
     if (sound && row.target < 0) {
-        const bool adjusts = row.masked || row.n_biases || row.penalised;
-        const Logits logits = adjusts ? adjust(raw, op, row, adjusted_logits + (size_t)blockIdx.x * raw.size) : raw;
-        token = choose(logits, adjusts ? logits.largest() : best, row);
+        Logits logits = {raw.values, raw.size, row.masked ? pd_row_mask(&op, &row) : nullptr};
+        const bool adjusts = row.n_biases || row.penalised;
+        if (adjusts) logits = adjust(logits, op, row, adjusted_logits + (size_t)blockIdx.x * raw.size);
+        token = choose(logits, adjusts || !logits.allows(best.token) ? logits.largest() : best, row);
     }
     if (threadIdx.x != 0) return;
     result.token = token;

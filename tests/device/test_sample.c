@@ -102,7 +102,7 @@ TEST(a_bad_row_fails_alone) {
         logits_of(b, first + 1)[700] = INFINITY;
         for (uint32_t token = 0; token < VOCAB; token++) add_bias(b, first + 2, token, -INFINITY);
         for (uint32_t token = 0; token < VOCAB; token++) logits_of(b, first + 3)[token] = NAN;
-        b->rows[first + 6].masked = true;
+        b->rows[first + 6].masked = true, b->rows[first + 6].penalised = false;
         failing |= (uint64_t)0x4f << first;
         for (uint32_t token = 1; token < VOCAB; token++) add_bias(b, first + 4, token, -INFINITY);
         for (uint32_t token = 5; token < VOCAB; token++) logits_of(b, first + 5)[token] = -INFINITY;

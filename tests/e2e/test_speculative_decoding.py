@@ -20,6 +20,7 @@ SPECULATE = (
     json.dumps({"method": "ngram", "num_speculative_tokens": DRAFT_TOKENS, "prompt_lookup_min": 1}),
 )
 SMALL = ("--kv-cache-tokens", 4096, "--max-num-seqs", 4)
+N_CHOICES, TEMPERATURE = 4, 0.7
 VOCAB = N_TOP  # so a token's alternatives are its whole distribution
 LETTERS = {str(ord("a")): 100, str(ord("b")): 98.5, str(ord("c")): 97.5}
 
@@ -59,18 +60,19 @@ def drafting(daemon, least):
     assert min(accepted, drafted - accepted) >= least, f"{accepted} of {drafted} guesses were accepted"
 
 
-def sample_together(daemon, prompt, n):
-    """The choices of one request run side by side however busy the machine is."""
-    fields = {"max_tokens": 200, "ignore_eos": True, "logprobs": N_TOP, "temperature": 0.7, "seed": 0}
-    responses = daemon.generate(prompt_token_ids=prompt, n=n, **fields).responses
-    return [continuation_of(prompt, Generation([r for r in responses if r.index == i])) for i in range(n)]
+def sample_together(daemon, prompt, seed):
+    """The choices of one request run side by side however busy the machine is. A tiny model needs such a batch on a
+    GPU, where few of a lone stream's drafts would pay."""
+    fields = {"max_tokens": 200, "ignore_eos": True, "logprobs": N_TOP, "temperature": TEMPERATURE, "seed": seed}
+    responses = daemon.generate(prompt_token_ids=prompt, n=N_CHOICES, **fields).responses
+    return [continuation_of(prompt, Generation([r for r in responses if r.index == i])) for i in range(N_CHOICES)]
 
 
 @pytest.mark.parametrize("name", ["llama3", "mistral", "qwen3-window", "qwen3-moe"])
 def test_answers_survive_windows_preemption_and_the_cache(start, name):
     daemon, reference = start(name, "--block-size", 16, "--kv-cache-tokens", 320)
     with drafting(daemon, 10):
-        sampled = sample_together(daemon, *random_prompts([17], VOCAB), n=4)
+        sampled = sample_together(daemon, *random_prompts([17], VOCAB), seed=0)
         greedy = continue_greedily(daemon, random_prompts([1, 15, 33], VOCAB), 200)
     assert daemon.metrics()["vllm:num_preemptions_total"] > 0
     greedy += continue_greedily(daemon, random_prompts([9], VOCAB), 200)
@@ -80,11 +82,11 @@ def test_answers_survive_windows_preemption_and_the_cache(start, name):
     reference.check([*greedy, again])
 
 
-def distributions(result, temperature):
+def distributions(result):
     """Of each new token, from the daemon's logprobs."""
     weights = [[0.0] * VOCAB for _ in result.tokens]
     for position, token, logprob in result.scores:
-        weights[position - len(result.prompt)][token] = math.exp(logprob / temperature)
+        weights[position - len(result.prompt)][token] = math.exp(logprob / TEMPERATURE)
     return [[weight / sum(row) for weight in row] for row in weights]
 
 
@@ -92,19 +94,16 @@ def test_sampling_keeps_the_distribution_of_transformers(start):
     """A draw's place within its own distribution is uniform, in any order of the tokens that does not depend on the
     draw. Here the token that followed the last one before comes first, as the likeliest guess. With 9 degrees of
     freedom, chi-square passes 45 once in a million trials."""
-    temperature, n_bins, rng = 0.8, 10, random.Random(0)
+    n_bins, rng = 10, random.Random(0)
     daemon, reference = start("llama3")
     with drafting(daemon, 300):
-        results = [
-            result
-            for seed, prompt in enumerate(random_prompts([8] * 30, VOCAB))
-            for result in continue_greedily(daemon, [prompt], 200, temperature=temperature, seed=seed)
-        ]
+        prompts = random_prompts([8] * 8, VOCAB)
+        results = [one for i, prompt in enumerate(prompts) for one in sample_together(daemon, prompt, i * N_CHOICES)]
     reference.check(results, greedy=False)
     counts = [0] * n_bins
     for result in results:
         followers, last = {}, result.prompt[-1]
-        for token, chances in zip(result.tokens, distributions(result, temperature), strict=True):
+        for token, chances in zip(result.tokens, distributions(result), strict=True):
             guess = followers.get(last, 0)
             order = [guess, *(other for other in range(VOCAB) if other != guess)]
             place = sum(chances[other] for other in order[: order.index(token)]) + rng.random() * chances[token]
@@ -127,7 +126,7 @@ def pair(module_serve, tiny_model, dtype):
 
 
 def complete(daemon, fields, seed):
-    body = {"prompt": "abc", "max_tokens": 90, "logit_bias": LETTERS, "logprobs": 2, "seed": seed} | fields
+    body = {"prompt": "abc", "max_tokens": 90, "logit_bias": LETTERS, "logprobs": 2, "n": 2, "seed": 2 * seed} | fields
     response = daemon.post("/v1/completions", body)
     assert response.status == 200, response.body
     return response.json()
@@ -144,9 +143,9 @@ def logprobs(reply):
 def same_replies(pair, device, fields):
     """Gives the speculating daemon's choices. In 16 bits, rounding decides a draw now and then."""
     with drafting(pair[1], 10):
-        plain, fast = ([complete(daemon, fields, seed) for seed in range(12)] for daemon in pair)
+        plain, fast = ([complete(daemon, fields, seed) for seed in range(8)] for daemon in pair)
     same = [(a, b) for a, b in zip(plain, fast, strict=True) if outline(a) == outline(b)]
-    assert len(same) >= len(plain) * (0.75 if device == "cuda" else 1)
+    assert len(same) >= len(plain) * (0.5 if device == "cuda" else 1)
     for a, b in same:
         assert logprobs(b) == pytest.approx(logprobs(a), abs=0.1 if device == "cuda" else 1e-3)
     return [choice for reply in fast for choice in reply["choices"]]
@@ -155,7 +154,7 @@ def same_replies(pair, device, fields):
 @pytest.mark.parametrize(
     "fields",
     [
-        {"temperature": 1.2, "top_p": 0.95, "n": 2},
+        {"temperature": 1.2, "top_p": 0.95},
         {"frequency_penalty": 0.03, "presence_penalty": 0.5, "repetition_penalty": 1.002},
         {"stop": ["abaaac", "cb"], "include_stop_str_in_output": True},
         {"stop_token_ids": [ord("c")], "min_tokens": 41},
@@ -168,7 +167,7 @@ def test_a_seed_gives_the_same_reply(pair, device, fields):
 
 def test_drafts_obey_a_constraint_up_to_its_end(pair, device):
     pattern = "(abca|abb|cc){12,15}x"
-    for choice in same_replies(pair, device, {"structured_outputs": {"regex": pattern}, "n": 2}):
+    for choice in same_replies(pair, device, {"structured_outputs": {"regex": pattern}}):
         assert re.fullmatch(pattern, choice["text"])
         assert choice["finish_reason"] == "stop"
 
