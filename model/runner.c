@@ -40,8 +40,8 @@ struct pd_runner {
     bool deferred;
     char *origin; /* of the device's block */
     pd_histories histories;
-    uint32_t *masks, *host_masks[PD_MAX_STEPS_IN_FLIGHT];
-    pd_graph **graphs; /* by bucket */
+    uint32_t *masks[PD_MAX_STEPS_IN_FLIGHT]; /* on the host, where the sampler reads them */
+    pd_graph **graphs;                       /* by bucket */
     flight flights[N_FLIGHTS];
     uint64_t n_submitted, n_collected;
     uint64_t busy_ns, idle_ns;
@@ -50,8 +50,8 @@ struct pd_runner {
 
 /* ---------------------------------------------------------------- steps */
 
-static size_t mask_bytes(const pd_runner *runner, uint32_t n_masks) {
-    return (size_t)n_masks * pd_mask_words(runner->stepper.limits.vocab_size) * sizeof(uint32_t);
+static uint32_t *masks_of(const pd_runner *runner, uint64_t number) {
+    return runner->masks[number % PD_MAX_STEPS_IN_FLIGHT];
 }
 
 static pd_block host_block(const flight *step) {
@@ -91,12 +91,9 @@ static void run_sample(const pd_runner *runner, const flight *step) {
                        .last_tokens = runner->network->last_tokens,
                        .n_rows = step->staging.shape.n_results,
                        .vocab_size = runner->stepper.limits.vocab_size,
-                       .masks = runner->masks,
+                       .masks = step->staging.n_masks ? masks_of(runner, step->number) : NULL,
                        .has_guesses = step->staging.has_drafts};
     pd_histories_upload(&runner->histories, step->number, &op);
-    if (step->staging.n_masks)
-        device->ops->upload(device, runner->masks, runner->host_masks[step->number % PD_MAX_STEPS_IN_FLIGHT],
-                            mask_bytes(runner, step->staging.n_masks));
     if (op.n_rows) device->ops->sample(device, &op);
     if (block.download_bytes)
         device->ops->download(device, host_block(step).results, block.results, block.download_bytes);
@@ -120,7 +117,7 @@ static pd_status forward(pd_stepper *stepper, const pd_step *step, pd_error *err
 
 static uint32_t *masks(pd_stepper *stepper) {
     const pd_runner *runner = (pd_runner *)stepper;
-    return runner->host_masks[runner->n_submitted % PD_MAX_STEPS_IN_FLIGHT];
+    return masks_of(runner, runner->n_submitted);
 }
 
 /* The step's other sampling rules went up with its tokens. */
@@ -255,14 +252,6 @@ static pd_status init_flight(pd_runner *runner, flight *step, pd_error *err) {
     return device->ops->new_event(device, &step->done, err);
 }
 
-static pd_status allocate_masks(pd_runner *runner, pd_error *err) {
-    pd_device *device = runner->device;
-    size_t bytes = mask_bytes(runner, runner->stepper.limits.max_logit_rows);
-    for (size_t i = 0; i < PD_MAX_STEPS_IN_FLIGHT; i++)
-        PD_TRY(device->ops->alloc_host(device, bytes, (void **)&runner->host_masks[i], err));
-    return device->ops->alloc(device, bytes, (void **)&runner->masks, err);
-}
-
 static pd_status allocate(pd_runner *runner, pd_error *err) {
     pd_device *device = runner->device;
     const pd_step_limits *limits = &runner->stepper.limits;
@@ -273,7 +262,9 @@ static pd_status allocate(pd_runner *runner, pd_error *err) {
                                limits->max_seqs, err));
     PD_TRY(pd_block_allocate(device, false, limits, runner->network->kv.layout.n_groups, &runner->origin, err));
     PD_TRY(pd_histories_init(&runner->histories, device, limits, runner->deferred, err));
-    PD_TRY(allocate_masks(runner, err));
+    size_t mask_bytes = sizeof(uint32_t) * limits->max_logit_rows * pd_mask_words(limits->vocab_size);
+    for (size_t i = 0; i < PD_MAX_STEPS_IN_FLIGHT; i++)
+        PD_TRY(device->ops->alloc_host(device, mask_bytes, (void **)&runner->masks[i], err));
     for (size_t i = 0; i < N_FLIGHTS; i++) PD_TRY(init_flight(runner, &runner->flights[i], err));
     for (size_t i = 0; i < PD_COUNT(runner->transfers); i++)
         PD_TRY(device->ops->new_event(device, &runner->transfers[i].event, err));

@@ -6,11 +6,14 @@
 #include "device/cuda/kernels.h"
 #include "device/cuda/vector.cuh"
 
+#include <cuda_pipeline.h>
+
 namespace {
 
 constexpr uint32_t THREADS = 1024, BATCH = 8;
 constexpr uint32_t DIGIT_BITS = 12, N_BINS = 1 << DIGIT_BITS, BINS_PER_THREAD = N_BINS / THREADS;
 constexpr uint32_t DISTANCE_BITS = 31, ANY_FINITE_DISTANCE = 0x7f7fffff;
+constexpr uint32_t MAX_SHARED_MASK_WORDS = 16384; /* with the histogram, this fits on every GPU */
 
 struct Best {
     float score = -INFINITY;
@@ -70,7 +73,7 @@ struct Logits {
             if (mask) {
 #pragma unroll
                 for (uint32_t i = 0, token = first + threadIdx.x; i < BATCH; i++, token += THREADS)
-                    batch[i] = allows(min(token, size - 1)) ? batch[i] : -INFINITY;
+                    batch[i] = pd_mask_has(mask, min(token, size - 1)) ? batch[i] : -INFINITY;
             }
 #pragma unroll
             for (uint32_t i = 0, token = first + threadIdx.x; i < BATCH; i++, token += THREADS)
@@ -223,19 +226,33 @@ __device__ int32_t choose(Logits logits, Best best, const pd_sample_row &row) {
     return candidates.draw(row.noise_seed);
 }
 
+/* Masks may lie on the host. This starts to fetch one, so that it crosses the bus during the first pass. */
+__device__ const uint32_t *fetch_mask(const pd_sample_op &op, const pd_sample_row &row) {
+    extern __shared__ uint32_t words[];
+    const uint32_t *mask = pd_row_mask(&op, &row), n_words = pd_mask_words(op.vocab_size);
+    if (n_words > MAX_SHARED_MASK_WORDS) return mask;
+    for (uint32_t i = threadIdx.x; i < n_words; i += THREADS)
+        __pipeline_memcpy_async(words + i, mask + i, sizeof *mask);
+    __pipeline_commit();
+    return words;
+}
+
 __global__ void __launch_bounds__(THREADS) sample(const __grid_constant__ pd_sample_op op, float *adjusted_logits) {
     let_successor_start();
     wait_for_predecessor();
     const pd_sample_row row = op.rows[blockIdx.x];
     pd_sample_result &result = op.results[blockIdx.x];
     const Logits raw = {op.logits + (size_t)blockIdx.x * op.vocab_size, op.vocab_size};
+    const uint32_t *mask = row.masked ? fetch_mask(op, row) : nullptr;
     const Best best = raw.largest();
+    __pipeline_wait_prior(0);
+    __syncthreads();
     const bool sound = isfinite(best.score), scores = sound && row.n_top >= 0;
     const float log_total = scores ? report_alternatives(raw, best.score, row.n_top, result) : 0;
 
     int32_t token = sound ? row.target : -1;
     if (sound && row.target < 0) {
-        Logits logits = {raw.values, raw.size, row.masked ? pd_row_mask(&op, &row) : nullptr};
+        Logits logits = {raw.values, raw.size, mask};
         const bool adjusts = row.n_biases || row.penalised;
         if (adjusts) logits = adjust(logits, op, row, adjusted_logits + (size_t)blockIdx.x * raw.size);
         token = choose(logits, adjusts || !logits.allows(best.token) ? logits.largest() : best, row);
@@ -268,6 +285,7 @@ __global__ void record_drafts(const __grid_constant__ pd_sample_op op) {
 void pd_cuda_sample(pd_device *device, const pd_sample_op *op) {
     pd_cuda *cuda = pd_cuda_of(device);
     launch(cuda, replace_histories, {op->n_new_histories, THREADS}, *op);
-    launch(cuda, sample, {op->n_rows, THREADS}, *op, cuda->adjusted_logits);
+    const uint32_t n_mask_words = op->masks ? PD_MIN(pd_mask_words(op->vocab_size), MAX_SHARED_MASK_WORDS) : 0;
+    launch(cuda, sample, {op->n_rows, THREADS, n_mask_words * sizeof(uint32_t)}, *op, cuda->adjusted_logits);
     if (op->has_guesses) launch(cuda, record_drafts, {1, 4 * WARP}, *op);
 }

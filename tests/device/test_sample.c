@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { MAX_VOCAB = 262144 };
+enum { MAX_VOCAB = 262144, HUGE_VOCAB = 600001 };
 
 #define PICK(...) ((const float[]){__VA_ARGS__})[pd_rng_below(&rig_rng, PD_COUNT(((const float[]){__VA_ARGS__})))]
 
@@ -148,6 +148,30 @@ TEST(new_histories_replace_the_old_before_any_row) {
     b->op.seen = rig_put(seen, sizeof seen);
     run_and_check(b, 0);
     rig_close();
+}
+
+TEST(masks_may_lie_on_the_host_and_have_any_size) {
+    static const uint32_t vocabularies[] = {151937, HUGE_VOCAB};
+    for (size_t v = 0; v < PD_COUNT(vocabularies); v++) {
+        open_for_sampling(vocabularies[v]);
+        batch *b = new_batch(2, vocabularies[v], 1, PD_F32);
+        size_t bytes = sizeof *b->masks * b->n_rows * pd_mask_words(b->vocab);
+        void *masks;
+        CHECK_OK(rig->ops->alloc_host(rig, bytes, &masks, &check_error));
+        put_batch(b);
+        b->op.masks = masks;
+        b->rows[0].masked = b->rows[1].masked = true;
+        b->rows[1].temperature = 1;
+        for (uint32_t round = 0; round < 4; round++) {
+            const uint32_t allowed[] = {b->vocab - 1 - round, pd_rng_below(&rig_rng, b->vocab)};
+            memset(b->masks, 0, bytes);
+            for (uint32_t i = 0; i < PD_COUNT(allowed); i++) mask_of(b, i)[allowed[i] / 32] = 1U << allowed[i] % 32;
+            memcpy(masks, b->masks, bytes);
+            run_batch(b);
+            for (uint32_t i = 0; i < PD_COUNT(allowed); i++) CHECK_EQ(b->results[i].token, allowed[i]);
+        }
+        rig_close();
+    }
 }
 
 /* ---------------------------------------------------------------- drafts */
