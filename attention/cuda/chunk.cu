@@ -186,7 +186,9 @@ __global__ void __launch_bounds__(THREADS, 1)
         each_task<DIM>(op, [&](const Task &task) {
             Consumer<T, DIM, FP8> consumer = {op, task.piece, stages, warpgroup - 1};
             if (consumer.group * GROUP_LINES >= task.piece.lines.n_lines) return consumer.sit_out(task);
-            consumer.attend(task.index, task.first_tile, task.n_tiles);
+            /* Shuffled, they are known to be uniform. Otherwise each wgmma waits for its operands to move. */
+            consumer.attend(task.index, __shfl_sync(ALL_LANES, task.first_tile, 0),
+                            __shfl_sync(ALL_LANES, task.n_tiles, 0));
             consumer.write_results(task);
         });
     }

@@ -12,8 +12,8 @@ constexpr uint32_t RING_BYTES = 192 << 10, SHARED_BYTES = RING_BYTES + OUT_BOXES
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
-/* The tensor cores add FP8 products with few bits, and lose about 0.4% of a sum over this many slices. That is a tenth
- * of the error of FP8 itself, and saves a tenth of the time. */
+/* The tensor cores add FP8 products with few bits, and lose about 1% of a sum over 200 slices. Up to this many, the
+ * loss is far below the error of FP8 itself, and leaving the whole sum to them saves a tenth of the time. */
 constexpr uint32_t MAX_FP8_SLICES = 40;
 
 /* A block's part of a tile. */
@@ -134,7 +134,8 @@ template <typename T, typename Operand, uint32_t COLUMNS, bool BLOCKS> struct Bl
     }
 
     __device__ void compute() {
-        const uint32_t warp_row = multiplier_index() / WARP * WARP_ROWS;
+        /* Shuffled, it is known to be uniform, which keeps the operands of wgmma in the registers that it reads. */
+        const uint32_t warp_row = __shfl_sync(ALL_LANES, multiplier_index() / WARP * WARP_ROWS, 0);
         if (FP8) wait_for_predecessor();
         each_share([&](const Share &share) {
             const uint32_t row = share.row + warp_row;
