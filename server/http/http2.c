@@ -43,13 +43,16 @@ static void give_up(pd_http2 *self, uint32_t error_code) {
     pd_conn_finish(self->conn);
 }
 
+static bool is_swamped(const pd_http2 *self) {
+    return self->front->bytes_in_flight / 2 > self->front->limits.max_bytes_in_flight;
+}
+
 static int on_begin_headers(nghttp2_session *session, const nghttp2_frame *frame, void *user) {
     pd_http2 *self = user;
     if (!opens_request(frame)) return 0;
     /* Even a refusal takes memory until it is read. A connection's first stream is spared, for it may be a probe. */
-    bool swamped =
-        self->front->bytes_in_flight / 2 > self->front->limits.max_bytes_in_flight && !LIST_EMPTY(&self->streams);
-    if (!swamped && pd_h2_stream_new(self, frame->hd.stream_id, NULL)) return 0;
+    bool has_room = !is_swamped(self) || LIST_EMPTY(&self->streams);
+    if (has_room && pd_h2_stream_new(self, frame->hd.stream_id, NULL)) return 0;
     return nghttp2_submit_rst_stream(session, 0, frame->hd.stream_id, NGHTTP2_REFUSED_STREAM) == 0
                ? 0
                : NGHTTP2_ERR_CALLBACK_FAILURE;
@@ -75,6 +78,13 @@ static void on_head(pd_http2 *self, pd_h2_stream *stream) {
     if (self->conn->surplus) go_away(self);
 }
 
+/* Streams may be opened while there is room and ended later, all at once, when their replies would find none. */
+static void on_end(pd_http2 *self, pd_h2_stream *stream) {
+    bool is_alone = LIST_FIRST(&self->streams) == stream && !LIST_NEXT(stream, link);
+    if (is_swamped(self) && !is_alone && !stream->exchange->open_ended) pd_exchange_refuse_overload(stream->exchange);
+    pd_exchange_on_complete(stream->exchange);
+}
+
 static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *user) {
     (void)session;
     pd_http2 *self = user;
@@ -83,7 +93,7 @@ static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *
     self->upgraded = NULL;
     pd_h2_stream *stream = stream_of(self, frame->hd.stream_id);
     if (stream && opens_request(frame)) on_head(self, stream);
-    if (stream && ends_stream(frame)) pd_exchange_on_complete(stream->exchange);
+    if (stream && ends_stream(frame)) on_end(self, stream);
     return 0;
 }
 

@@ -125,14 +125,20 @@ static void append_body(pd_exchange *exchange, pd_str data) {
     pd_buf_append(body, data.data, data.size);
 }
 
+/* A probe's few bytes always fit. More would let streams that need no key, or that rest, fill the memory. */
+static bool fits_in_flight(const pd_exchange *exchange, size_t size) {
+    const pd_front *front = exchange->front;
+    if (!exchange->is_awaited && exchange->body.size + size <= OVERHEAD_BYTES) return true;
+    return front->bytes_in_flight + size <= front->limits.max_bytes_in_flight;
+}
+
 void pd_exchange_on_data(pd_exchange *exchange, pd_str data) {
-    pd_front *front = exchange->front;
     uint64_t earned_ms = exchange->deadline_ms + data.size / MIN_BODY_BYTES_PER_MS;
     exchange->deadline_ms = PD_MIN(earned_ms, full_deadline_ms(exchange));
     if (exchange->reply == PD_REPLY_ENDED) return;
     if (exchange->body.size + data.size > exchange->max_body_bytes) {
         pd_exchange_refuse_large_body(exchange);
-    } else if (exchange->is_awaited && front->bytes_in_flight + data.size > front->limits.max_bytes_in_flight) {
+    } else if (!fits_in_flight(exchange, data.size)) {
         pd_exchange_refuse_overload(exchange);
     } else {
         append_body(exchange, data);

@@ -245,6 +245,33 @@ def test_bytes_in_flight_are_bounded_and_given_back(cramped):
             assert cramped.post("/tokenize", body).status == 200
 
 
+@pytest.mark.parametrize(
+    "path", ["/grpc.health.v1.Health/Check", "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo"]
+)
+def test_probes_and_resting_streams_get_no_bytes_beyond_the_bound(cramped, path):
+    unfinished = grpc_frame(b" " * 60_000)[:-1]
+    with Http2(cramped) as client:
+        streams = [client.call(path, unfinished, end=False) for _ in range(4)]
+        client.ping()
+        assert client.wait(client.call("/grpc.health.v1.Health/Check", grpc_frame(b""))).headers["grpc-status"] == "0"
+        assert [client.replies[stream].headers.get("grpc-status") for stream in streams] == [None, None, "8", "8"]
+        client.cancel(*streams[:2])
+        client.ping()
+
+
+def test_streams_that_end_late_get_no_replies_beyond_twice_the_bound(serve, flags):
+    daemon = serve(*flags, "--max-bytes-in-flight", 100_000)
+    with Http2(daemon, window=0) as client:
+        streams = [client.request("GET", "/metrics", end=False) for _ in range(60)]
+        client.send(b"".join(frames.DataFrame(stream, flags=["END_STREAM"]).serialize() for stream in streams))
+        replies = [client.replies[stream] for stream in streams]
+        client.until(lambda: all(reply.headers for reply in replies))
+        assert {reply.status for reply in replies} == {200, 429}
+        assert sum(int(reply.headers["content-length"]) for reply in replies) < 200_000
+        with Http2(daemon) as probe:
+            assert probe.wait(probe.request("GET", "/health")).status == 200
+
+
 def test_a_full_queue_is_resource_exhausted(cramped, pb):
     calls = [cramped.inference.Generate(pb.GenerateRequest(**REQUEST)) for _ in range(3)]
     wait_for_requests(cramped, 2, 1)
