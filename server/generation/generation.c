@@ -75,18 +75,21 @@ static void leave_queue(pd_generation *generation) {
     generation->queued_ns = 0;
 }
 
-/* Takes from the engine whatever still runs. */
-static void withdraw(pd_generation *generation, pd_outcome outcome) {
+/* Takes from the engine whatever still runs, and returns how many choices that leaves unfinished. */
+static uint32_t withdraw(pd_generation *generation) {
     leave_queue(generation);
     for (uint32_t i = 0; i < generation->n_prompts && generation->n_open_choices; i++)
         if (generation->prompts[i].id)
             pd_engine_cancel(generation->generator->config.engine, generation->prompts[i].id);
-    generation->generator->metrics.outcomes[outcome] += generation->n_unfinished_choices;
+    uint32_t n_unfinished = generation->n_unfinished_choices;
     generation->n_open_choices = generation->n_unfinished_choices = 0;
+    return n_unfinished;
 }
 
 static void end(pd_generation *generation, const pd_error *error) {
-    withdraw(generation, PD_OUTCOME_ERROR);
+    uint32_t n_unfinished = withdraw(generation);
+    /* Overload is counted among the refusals, however late it comes. */
+    if (error && error->status != PD_BUSY) generation->generator->metrics.outcomes[PD_OUTCOME_ERROR] += n_unfinished;
     if (!generation->freed) generation->callbacks->ended(generation->user, error);
 }
 
@@ -145,7 +148,7 @@ static pd_status submit(pd_generation *generation, pd_error *err) {
     for (uint32_t i = 0; i < generation->n_prompts; i++) {
         pd_status status = submit_prompt(generation, i, &request, err);
         if (status != PD_OK) {
-            withdraw(generation, PD_OUTCOME_ABORT);
+            withdraw(generation);
             return status;
         }
     }
@@ -384,7 +387,7 @@ void pd_gen_handle_event(const pd_engine_event *event, uint64_t now_ns) {
 
 void pd_generation_free(pd_generation *generation) {
     if (!generation) return;
-    withdraw(generation, PD_OUTCOME_ABORT);
+    generation->generator->metrics.outcomes[PD_OUTCOME_ABORT] += withdraw(generation);
     unlist(generation);
     generation->freed = true;
     atomic_store(&generation->job.cancelled, true);

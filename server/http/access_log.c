@@ -26,7 +26,7 @@ void pd_exchange_note_tokens(pd_exchange *exchange, uint64_t prompt, uint64_t ca
     record->completion_tokens = completion;
 }
 
-void pd_exchange_note_late_error(pd_exchange *exchange) { exchange->record.has_late_error = true; }
+void pd_exchange_note_late_error(pd_exchange *exchange, int http_status) { exchange->record.late_status = http_status; }
 
 void pd_access_note_grpc_status(pd_access_record *record, const char *digits) {
     record->has_grpc_status = true;
@@ -90,7 +90,7 @@ static void log_as_text(pd_log_level level, const pd_exchange *exchange, pd_endi
 }
 
 static void count_refusal(pd_metrics *metrics, const pd_access_record *record) {
-    int http = record->http_status, grpc = record->grpc_status;
+    int http = record->late_status ? record->late_status : record->http_status, grpc = record->grpc_status;
     if (http == 429 || grpc == PD_GRPC_RESOURCE_EXHAUSTED)
         metrics->refusals[PD_REFUSAL_OVERLOAD]++;
     else if (http == 401 || grpc == PD_GRPC_UNAUTHENTICATED)
@@ -106,7 +106,7 @@ void pd_access_log(const pd_exchange *exchange, pd_ending ending) {
     pd_log_level level = exchange->front->logs_requests && !exchange->is_open ? PD_LOG_INFO : PD_LOG_DEBUG;
     if (!pd_log_wants(level)) return;
     const pd_access_record *record = &exchange->record;
-    if (ending == PD_ENDING_COMPLETE && (record->http_status >= 400 || record->grpc_status || record->has_late_error))
+    if (ending == PD_ENDING_COMPLETE && (record->http_status >= 400 || record->grpc_status || record->late_status))
         ending = PD_ENDING_ERROR;
     double duration_ms = round(pd_seconds_since(exchange->arrival_ns) * 1e6) / 1e3;
     if (pd_log_get_format() == PD_LOG_JSON)

@@ -10,8 +10,9 @@ typedef enum { PD_ENDING_COMPLETE, PD_ENDING_ERROR, PD_ENDING_BROKEN_OFF, PD_END
 /* What the line needs and the exchange would not otherwise keep. */
 typedef struct {
     int http_status; /* 0 until the reply begins */
+    int late_status; /* of an error within a stream of events, or 0 */
     int grpc_status;
-    bool has_grpc_status, has_tokens, has_late_error;
+    bool has_grpc_status, has_tokens;
     uint64_t prompt_tokens, cached_tokens, completion_tokens;
 } pd_access_record;
 

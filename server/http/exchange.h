@@ -62,10 +62,10 @@ void pd_exchange_watch(pd_exchange *exchange, const pd_exchange_events *events, 
 
 /* The reply. */
 
-/* For the request's line in the log. The last call counts. */
+/* For the request's line in the log, also from within on_gone. The last call counts. */
 void pd_exchange_note_tokens(pd_exchange *exchange, uint64_t prompt, uint64_t cached, uint64_t completion);
 /* The same, for an error that comes after the status, in a stream of events. */
-void pd_exchange_note_late_error(pd_exchange *exchange);
+void pd_exchange_note_late_error(pd_exchange *exchange, int http_status);
 
 /* Before pd_exchange_reply or pd_exchange_begin. `name` is in lower case, and neither text is the client's. */
 void pd_exchange_add_header(pd_exchange *exchange, const char *name, const char *value);

@@ -25,13 +25,29 @@ static void let_go(void *context) {
     if (call->generation) pd_generation_set_paused(call->generation, true);
 }
 
+static void note_tokens(const pd_oai_call *call) {
+    if (!call->generation) return;
+    pd_gen_usage usage = pd_generation_usage(call->generation);
+    pd_exchange_note_tokens(call->exchange, usage.prompt_tokens, usage.cached_tokens, usage.completion_tokens);
+}
+
+/* Tokens cost the same whether or not their reply is finished. */
+static void note_tokens_so_far(const pd_oai_call *call) {
+    if (call->generation && pd_generation_usage(call->generation).completion_tokens) note_tokens(call);
+}
+
+static void on_gone(void *context) {
+    note_tokens_so_far(context);
+    let_go(context);
+}
+
 static void relay_pressure(void *context, bool congested) {
     pd_oai_call *call = context;
     if (call->generation) pd_generation_set_paused(call->generation, congested);
 }
 
 pd_oai_call *pd_oai_call_new(pd_generator *generator, pd_exchange *exchange, pd_oai_route route, size_t size) {
-    static const pd_exchange_events events = {.on_gone = let_go, .on_pressure = relay_pressure};
+    static const pd_exchange_events events = {on_gone, relay_pressure};
     pd_error error;
     pd_oai_call *call = NULL;
     if (pd_workers_admit(pd_generator_workers(generator), pd_exchange_body(exchange).size, &error) == PD_OK &&
@@ -85,12 +101,6 @@ void pd_oai_call_do(pd_oai_call *call, const pd_oai_work *work, size_t size_byte
     pd_workers_submit(pd_generator_workers(call->generator), &call->job);
 }
 
-static void note_tokens(const pd_oai_call *call) {
-    if (!call->generation) return;
-    pd_gen_usage usage = pd_generation_usage(call->generation);
-    pd_exchange_note_tokens(call->exchange, usage.prompt_tokens, usage.cached_tokens, usage.completion_tokens);
-}
-
 void pd_oai_call_reply(pd_oai_call *call) {
     note_tokens(call);
     pd_oai_reply_json(call->exchange, &call->out);
@@ -106,11 +116,12 @@ void pd_oai_call_end_stream(pd_oai_call *call) {
 
 void pd_oai_call_fail(pd_oai_call *call, const pd_error *error) {
     if (!call->streaming) {
+        note_tokens_so_far(call);
         pd_oai_reply_error(call->exchange, error);
         let_go(call);
         return;
     }
-    pd_exchange_note_late_error(call->exchange);
+    pd_exchange_note_late_error(call->exchange, pd_oai_http_status(error->status));
     pd_buf event = {0};
     pd_buf_puts(&event, "data: ");
     pd_oai_write_error(&event, error);

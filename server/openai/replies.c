@@ -3,7 +3,7 @@
 #include "server/openai/request.h"
 #include "server/openai/routes.h"
 
-static int http_status_of(pd_status status) {
+int pd_oai_http_status(pd_status status) {
     switch (status) {
     case PD_INVALID:
     case PD_UNSUPPORTED: return 400;
@@ -44,7 +44,7 @@ static void write_error(pd_buf *out, int http_status, const char *message) {
 }
 
 void pd_oai_write_error(pd_buf *out, const pd_error *error) {
-    write_error(out, http_status_of(error->status), error->message);
+    write_error(out, pd_oai_http_status(error->status), error->message);
 }
 
 void pd_openai_refuse(pd_exchange *exchange, int http_status, const pd_error *why) {
@@ -55,7 +55,7 @@ void pd_openai_refuse(pd_exchange *exchange, int http_status, const pd_error *wh
 }
 
 void pd_oai_reply_error(pd_exchange *exchange, const pd_error *error) {
-    pd_openai_refuse(exchange, http_status_of(error->status), error);
+    pd_openai_refuse(exchange, pd_oai_http_status(error->status), error);
 }
 
 void pd_oai_reply(pd_exchange *exchange, const char *content_type, pd_buf *body) {

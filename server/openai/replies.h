@@ -5,6 +5,7 @@
 #include "base/json_writer.h"
 #include "server/http/exchange.h"
 
+int pd_oai_http_status(pd_status status);
 /* Appends {"error": {...}}. */
 void pd_oai_write_error(pd_buf *out, const pd_error *error);
 void pd_oai_reply_error(pd_exchange *exchange, const pd_error *error);

@@ -11,6 +11,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from support.daemon import wait_until
 from support.openai_http import COMPLETIONS, whole
+from support.tiny_model import write_tiny_model
+from support.wire import ENDLESS, LONG_CONTEXT
 
 NAME = 'odd "model"\\\nname'
 KINDS = {
@@ -29,6 +31,10 @@ def daemon(module_serve, tiny_model):
 
 def families(daemon):
     return {family.name: family for family in text_string_to_metric_families(daemon.get("/metrics").body.decode())}
+
+
+def counts_by(daemon, family, label):
+    return {sample.labels[label]: sample.value for sample in families(daemon)[family].samples}
 
 
 def test_names_kinds_and_labels_are_vllms(daemon):
@@ -72,7 +78,7 @@ def test_counters_agree_with_the_replies(daemon):
     assert 0 < after["vllm:time_to_first_token_seconds_sum"] <= after["vllm:e2e_request_latency_seconds_sum"]
 
     found = families(daemon)
-    reasons = {sample.labels["finished_reason"]: sample.value for sample in found["vllm:request_success"].samples}
+    reasons = counts_by(daemon, "vllm:request_success", "finished_reason")
     assert reasons == {"stop": 1, "length": 4, "abort": 0, "error": 0}
     buckets = {sample.labels.get("le"): sample.value for sample in found["vllm:request_generation_tokens"].samples}
     assert [buckets[bound] for bound in ("2.0", "5.0", "2000.0", "+Inf")] == [0, 5, 5, 5]
@@ -95,8 +101,21 @@ def test_refusals_are_counted_by_reason(serve, tiny_model, pb):
     endless = call(key, n=128, max_tokens=4000, ignore_eos=True)
     next(endless)
     assert refuse(key) == 429
-    counts = {sample.labels["reason"]: sample.value for sample in families(daemon)["paged:refused_requests"].samples}
-    assert counts == {"key": 2, "invalid": 4, "overload": 2}
+    assert counts_by(daemon, "paged:refused_requests", "reason") == {"key": 2, "invalid": 4, "overload": 2}
+
+
+def test_a_late_or_partial_refusal_is_no_failure(serve, tmp_path, pb):
+    model = write_tiny_model(tmp_path / "model", max_position_embeddings=LONG_CONTEXT)
+    flags = ("--max-num-seqs", 1, "--max-queued-requests", 2, "--queue-timeout", 0.2)
+    daemon = serve(model, "--load-format", "dummy", *flags)
+    endless = daemon.inference.Generate(pb.GenerateRequest(prompt="a", **ENDLESS))
+    next(endless)
+    assert b"the queue is full" in daemon.post(COMPLETIONS, {"prompt": ["a"] * 3}).body
+    for stream in (False, True):
+        assert b"waited in the queue" in daemon.post(COMPLETIONS, {"prompt": "a", "stream": stream}).body
+    assert counts_by(daemon, "paged:refused_requests", "reason")["overload"] == 3
+    outcomes = counts_by(daemon, "vllm:request_success", "finished_reason")
+    assert (outcomes["error"], outcomes["abort"]) == (0, 0)
 
 
 @pytest.mark.skipif(not shutil.which("promtool"), reason="promtool is not on PATH; ./dev pytest fetches it")

@@ -11,6 +11,7 @@ import pytest
 from support.daemon import wait_until
 from support.openai_http import COMPLETIONS
 from support.scripted_model import POISON, write_scripted_model
+from support.wire import Http1
 
 TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
 PARENT = f"00-{TRACE}-00f067aa0ba902b7-01"
@@ -73,6 +74,17 @@ def test_failures_say_so(daemon):
     assert summary(posting(daemon, prompt="!"), authorization="Bearer wrong") == (401, None, "error", None)
     assert summary(posting(daemon, prompt=POISON, stream=True))[2] == "error"
     assert summary(calling(daemon, prompt="!", temperature=-1)) == (200, 3, "error", 1)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_client_that_leaves_is_logged_with_its_tokens(serve, tiny_model, stream):
+    daemon = serve(tiny_model, "--load-format=dummy", "--log-format=json")
+    with Http1(daemon) as client:
+        client.post(COMPLETIONS, {"prompt": "abc", "n": 128, "max_tokens": 4000, "ignore_eos": True, "stream": stream})
+        wait_until(lambda: daemon.metrics()["vllm:generation_tokens_total"], "the first token")
+    (line,) = wait_until(lambda: [line for line in lines(daemon) if "outcome" in line], "the line")
+    assert (line["outcome"], line["prompt_tokens"]) == ("disconnected", 3)
+    assert line["completion_tokens"] == daemon.metrics()["vllm:generation_tokens_total"]
 
 
 @pytest.mark.parametrize(
