@@ -208,8 +208,14 @@ static bool is_overruled(const parser *p, const pd_flag *flag) {
     return false;
 }
 
+/* Several values take JSON, since a key or a stop string may hold any separator. An empty list counts as one value, so
+ * that it cannot stand for "no keys" and leave a port unlocked. */
 static pd_status store_inherited(target to, const char *variable, const char *text, pd_error *err) {
-    if (to.flag->type == PD_FIELD_TEXT_LIST) return pd_variable_split(text, to.field, err);
+    if (to.flag->type == PD_FIELD_TEXT_LIST) {
+        pd_text_list *list = to.field;
+        if (pd_text_list_from_json(text, list, err) == PD_NO_MEMORY) return PD_NO_MEMORY;
+        if (list->count) return PD_OK;
+    }
     return store_given(to, "", variable, text, err);
 }
 

@@ -10,6 +10,7 @@
 #define MAX_GIB 1e9
 #define MAX_SECONDS 1e9
 #define SESSION_SHARE 0.5
+#define TEXT_FLAGS "--tokenizer, --chat-template and --default-chat-template-kwargs"
 
 /* A CPU is near its full rate at this size, and a new request waits for the two steps that are ahead of it. */
 enum { CPU_DECODE_STEP_TOKENS = 128 };
@@ -206,9 +207,43 @@ static pd_status read_speculation(const pd_serve_options *options, pd_speculatio
     return status;
 }
 
+/* Leaves `*out` NULL for a flag that was not given. */
+static pd_status read_json_flag(const char *flag, const char *text, json_t **out, pd_error *err) {
+    if (!text) return PD_OK;
+    pd_status status = pd_gen_parse_json(pd_str_of(text), out, err);
+    if (status == PD_OK && !json_is_object(*out)) status = pd_fail(err, PD_INVALID, "not a JSON object");
+    if (status != PD_OK) pd_error_prefix(err, "%s", flag);
+    return status;
+}
+
+pd_status pd_serve_override_sampling(const pd_serve_options *options, pd_generation_defaults *out, pd_error *err) {
+    static const char flag[] = "--override-generation-config";
+    json_t *values = NULL;
+    pd_status status = read_json_flag(flag, options->sampling_defaults, &values, err);
+    if (status == PD_OK && values && (status = pd_generation_defaults_override(out, values, err)) != PD_OK)
+        pd_error_prefix(err, "%s", flag);
+    json_decref(values);
+    return status;
+}
+
+pd_status pd_serve_template_defaults(const pd_serve_options *options, json_t **out, pd_error *err) {
+    return read_json_flag("--default-chat-template-kwargs", options->template_defaults, out, err);
+}
+
+/* They are read again when they are needed, which may be a long download later. */
+static pd_status check_json_flags(const pd_serve_options *options, pd_error *err) {
+    PD_TRY(read_speculation(options, &(pd_speculation_config){0}, err));
+    PD_TRY(pd_serve_override_sampling(options, &(pd_generation_defaults){.top_p = 1, .repetition_penalty = 1}, err));
+    json_t *variables = NULL;
+    pd_status status = pd_serve_template_defaults(options, &variables, err);
+    json_decref(variables);
+    return status;
+}
+
 pd_status pd_serve_check_options(const pd_serve_options *options, pd_error *err) {
     bool has_tier = options->kv_host_gib > 0 || options->kv_disk_dir;
     uint32_t page_tokens = options->loading.page_tokens;
+    bool wants_text = options->tokenizer || options->chat_template || options->template_defaults;
     bool lacks_model = !options->model && !options->model_flag;
     const struct {
         bool applies;
@@ -234,8 +269,8 @@ pd_status pd_serve_check_options(const pd_serve_options *options, pd_error *err)
         {(page_tokens & (page_tokens - 1)) != 0, "--block-size must be a power of two"},
         {has_tier && !options->prefix_caching, "--kv-host-gib and --kv-disk-dir need prefix caching"},
         {options->kv_disk_gib > 0 && !options->kv_disk_dir, "--kv-disk-gib needs --kv-disk-dir"},
-        {options->skip_tokenizer && (options->tokenizer || options->chat_template),
-         "--skip-tokenizer-init excludes --tokenizer and --chat-template"},
+        {options->skip_tokenizer && wants_text, "--skip-tokenizer-init excludes " TEXT_FLAGS},
+        {options->loading.weightless && wants_text, "--attention-only excludes " TEXT_FLAGS},
     };
     for (size_t i = 0; i < PD_COUNT(refusals); i++)
         if (refusals[i].applies) return pd_fail(err, PD_INVALID, "%s", refusals[i].message);
@@ -244,7 +279,7 @@ pd_status pd_serve_check_options(const pd_serve_options *options, pd_error *err)
     pd_reply_format format;
     if (options->tool_call_parser) PD_TRY(pd_tool_format_parse(options->tool_call_parser, &format.tools, err));
     if (options->reasoning_parser) PD_TRY(pd_reasoning_format_parse(options->reasoning_parser, &format.reasoning, err));
-    return read_speculation(options, &(pd_speculation_config){0}, err);
+    return check_json_flags(options, err);
 }
 
 const char *pd_serve_model_name(const pd_serve_options *options) {

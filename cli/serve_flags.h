@@ -47,7 +47,7 @@ typedef struct {
 extern const pd_flag pd_serve_operands[];
 extern const pd_flag_group pd_serve_flag_groups[];
 
-/* Refuses features that we lack, and flags that contradict each other. */
+/* Refuses features that we lack, malformed JSON, and flags that contradict each other. */
 pd_status pd_serve_check_options(const pd_serve_options *options, pd_error *err);
 
 /* MODEL, however it was given. */
@@ -58,5 +58,8 @@ pd_model_options pd_serve_model_options(const pd_serve_options *options);
 pd_status pd_serve_engine_config(const pd_serve_options *options, pd_device_kind kind, pd_engine_config *out,
                                  pd_error *err);
 pd_server_config pd_serve_server_config(const pd_serve_options *options);
+pd_status pd_serve_override_sampling(const pd_serve_options *options, pd_generation_defaults *out, pd_error *err);
+/* Leaves `*out` NULL without the flag. The caller releases it in any case. */
+pd_status pd_serve_template_defaults(const pd_serve_options *options, json_t **out, pd_error *err);
 
 #endif

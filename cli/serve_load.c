@@ -101,35 +101,20 @@ static pd_status start_engine(pd_served_model *served, pd_error *err) {
     return pd_engine_new(stepper, &config, &served->engine, err);
 }
 
-/* Leaves `*out` NULL for a flag that was not given. */
-static pd_status read_json_flag(const char *flag, const char *text, json_t **out, pd_error *err) {
-    if (!text) return PD_OK;
-    pd_status status = pd_gen_parse_json(pd_str_of(text), out, err);
-    if (status == PD_OK && !json_is_object(*out)) status = pd_fail(err, PD_INVALID, "not a JSON object");
-    if (status != PD_OK) pd_error_prefix(err, "%s", flag);
-    return status;
-}
-
 static pd_status read_sampling_defaults(const pd_served_model *served, uint32_t vocab_size, pd_generation_defaults *out,
                                         pd_error *err) {
-    static const char flag[] = "--override-generation-config";
     bool only_eos = pd_str_is(pd_str_of(served->options->generation_config), "vllm");
     PD_TRY(pd_generation_defaults_read(served->folder.data, vocab_size, only_eos, out, err));
-    json_t *values = NULL;
-    pd_status status = read_json_flag(flag, served->options->sampling_defaults, &values, err);
-    if (status == PD_OK && values && (status = pd_generation_defaults_override(out, values, err)) != PD_OK)
-        pd_error_prefix(err, "%s", flag);
-    json_decref(values);
-    return status;
+    return pd_serve_override_sampling(served->options, out, err);
 }
 
 static pd_status add_template_defaults(const pd_served_model *served, pd_error *err) {
-    static const char flag[] = "--default-chat-template-kwargs";
     json_t *variables = NULL;
-    pd_status status = read_json_flag(flag, served->options->template_defaults, &variables, err);
+    pd_status status = pd_serve_template_defaults(served->options, &variables, err);
     if (status == PD_OK && variables)
-        status = served->chat_template ? pd_chat_template_add_defaults(served->chat_template, variables, err)
-                                       : pd_fail(err, PD_INVALID, "%s needs a chat template", flag);
+        status = served->chat_template
+                     ? pd_chat_template_add_defaults(served->chat_template, variables, err)
+                     : pd_fail(err, PD_INVALID, "--default-chat-template-kwargs needs a chat template");
     json_decref(variables);
     return status;
 }

@@ -27,26 +27,31 @@ const char *pd_variable_read(const pd_variable *variable) {
     return text && *text && !is_service_link(variable->name, text) ? text : NULL;
 }
 
-static size_t count_strings(const json_t *array) {
-    for (size_t i = 0; i < json_array_size(array); i++)
-        if (!json_is_string(json_array_get(array, i))) return 0;
-    return json_array_size(array);
+static bool is_list_of_strings(const json_t *value) {
+    for (size_t i = 0; i < json_array_size(value); i++)
+        if (!json_is_string(json_array_get(value, i))) return false;
+    return json_is_array(value);
 }
 
-pd_status pd_variable_split(const char *text, pd_text_list *list, pd_error *err) {
+/* The strings follow the pointers. Decoding makes none longer than it was in `text` with its quotes. */
+static pd_status copy_strings(const json_t *array, const char *text, pd_text_list *list, pd_error *err) {
+    size_t count = json_array_size(array);
+    const char **items = malloc(count * sizeof *items + strlen(text) + 1);
+    if (!items) return pd_fail_no_memory(err);
+    char *room = (char *)(items + count);
+    for (size_t i = 0; i < count; i++) {
+        items[i] = room;
+        room = stpcpy(room, json_string_value(json_array_get(array, i))) + 1;
+    }
+    *list = (pd_text_list){items, count};
+    return PD_OK;
+}
+
+pd_status pd_text_list_from_json(const char *text, pd_text_list *list, pd_error *err) {
     json_t *array = NULL;
     if (*text == '[' && pd_json_read(pd_str_of(text), 0, &array, NULL) == PD_NO_MEMORY) return pd_fail_no_memory(err);
-    size_t n_strings = count_strings(array), count = n_strings ? n_strings : 1;
-    /* The strings follow the pointers. Decoding makes none longer than it was with its quotes. */
-    const char **items = malloc(count * sizeof *items + strlen(text) + 1);
-    if (items) {
-        char *room = (char *)(items + count);
-        for (size_t i = 0; i < count; i++) {
-            items[i] = room;
-            room = stpcpy(room, n_strings ? json_string_value(json_array_get(array, i)) : text) + 1;
-        }
-        *list = (pd_text_list){items, count};
-    }
+    pd_status status = is_list_of_strings(array) ? copy_strings(array, text, list, err)
+                                                 : pd_fail(err, PD_INVALID, "not a JSON list of strings");
     json_decref(array);
-    return items ? PD_OK : pd_fail_no_memory(err);
+    return status;
 }

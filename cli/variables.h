@@ -11,8 +11,7 @@ typedef struct {
 pd_variable pd_variable_of(const pd_flag *flag);
 /* NULL if it is unset or empty, or if Kubernetes set it for a purpose of its own. */
 const char *pd_variable_read(const pd_variable *variable);
-/* Fills the empty `list` of a repeatable flag: with the items of a JSON list of strings, or else with `text` whole,
- * since a key or a stop string may hold any separator. Freeing `list->items` frees all. */
-pd_status pd_variable_split(const char *text, pd_text_list *list, pd_error *err);
+/* Fills the empty `list`, or gives PD_INVALID if `text` is no JSON list of strings. Freeing `list->items` frees all. */
+pd_status pd_text_list_from_json(const char *text, pd_text_list *list, pd_error *err);
 
 #endif

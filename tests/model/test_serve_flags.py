@@ -77,6 +77,20 @@ def test_a_key_in_the_environment_is_enforced(serve, tiny_model, variable):
         ("--tool-call-parser pythonic", "pythonic"),
         ("--kv-host-gib 1 --no-enable-prefix-caching", "need prefix caching"),
         ("--allowed-origins [1]", "--allowed-origins"),
+        ("--attention-only --tokenizer ./other", "--attention-only excludes --tokenizer"),
+        ("--skip-tokenizer-init --default-chat-template-kwargs {}", "--skip-tokenizer-init excludes"),
+    ],
+)
+def test_misuse_is_found_before_anything_loads(paged, tmp_path, flags, cause):
+    """The folder holds no model. systemd restarts the daemon after any other exit code."""
+    result = paged("serve", tmp_path, "--port", 0, *flags.split())
+    assert result.returncode == 2
+    assert cause in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
         ("--max-model-len 4097", "more than the model's context of 4096"),
         ("--max-model-len 2000 --kv-cache-tokens 1000", "--max-model-len 2000 does not fit"),
         ("--max-num-seqs 9 --max-num-batched-tokens 8", "--max-num-seqs 9 is more than"),
@@ -87,7 +101,7 @@ def test_a_key_in_the_environment_is_enforced(serve, tiny_model, variable):
 )
 def test_refusals(paged, tiny_model, flags, cause):
     result = paged("serve", tiny_model, *DUMMY, "--port", 0, "--device", "cpu", *flags.split())
-    assert result.returncode in (1, 2)
+    assert result.returncode == 1
     assert cause in result.stderr
 
 
