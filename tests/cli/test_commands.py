@@ -10,6 +10,8 @@ import pytest
 from support.scripted_server import ScriptedServer
 from support.terminal import Terminal
 
+DOCS = Path(__file__).resolve().parents[2] / "docs"
+
 
 def test_version_and_help(paged):
     assert re.fullmatch(r"paged \d+\.\d+\.\d+\n", paged("--version").stdout)
@@ -19,12 +21,27 @@ def test_version_and_help(paged):
         assert re.search(rf"Usage: paged {command}\s", paged("help", command).stdout)
 
 
+def flags_of(paged, command):
+    """A switch that starts on is given as its --no- form."""
+    spellings = re.findall(r"^  (?:(-\S+), )?(--\S+)", paged(command, "--help").stdout, re.MULTILINE)
+    assert spellings
+    return {name.replace("[no-]", "no-") for names in spellings for name in names if name.startswith("--")}
+
+
+def flags_in(page):
+    return set(re.findall(r"`(--[\w-]+)", (DOCS / page).read_text()))
+
+
 @pytest.mark.parametrize("command", ["chat", "generate", "pull", "status"])
 def test_the_manual_names_every_flag(paged, command):
-    manual = (Path(__file__).resolve().parents[2] / "docs/cli.md").read_text()
-    flags = re.findall(r"^  --(\[no-\])?([\w-]+)", paged(command, "--help").stdout, re.MULTILINE)
-    assert flags
-    assert not [name for negated, name in flags if f"`--{'no-' if negated else ''}{name}" not in manual]
+    assert flags_of(paged, command) <= flags_in("cli.md")
+
+
+def test_the_manual_names_exactly_the_flags_of_serve(paged):
+    def plain(flags):
+        return {flag.replace("--no-", "--") for flag in flags}
+
+    assert plain(flags_of(paged, "serve")) == plain(flags_in("serve.md")) - {"--flag"}
 
 
 @pytest.mark.parametrize(
