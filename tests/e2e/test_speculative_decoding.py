@@ -40,7 +40,8 @@ def start(serve, tmp_path, device, dtype):
     """Gives a speculating daemon on that checkpoint, and the same in transformers."""
 
     def start_model(name, *flags):
-        spec = replace(SPECS[name], config=SPECS[name].config | {"vocab_size": VOCAB})
+        few_experts = {"num_experts": VOCAB} if "num_experts" in SPECS[name].config else {}  # a GPU takes no more
+        spec = replace(SPECS[name], config=SPECS[name].config | {"vocab_size": VOCAB} | few_experts)
         folder = write_checkpoint(spec, tmp_path, device)
         return serve(folder, "--dtype", dtype, *SMALL, *SPECULATE, *flags), Reference(folder, dtype, device)
 
@@ -182,6 +183,8 @@ def test_a_stop_token_that_the_constraint_needs_is_a_bad_request(pair):
 
 def test_a_schema_experts_and_fp8_go_together(serve, tmp_path, device, dtype):
     experts = {"model_type": "mixtral", "architectures": ["MixtralForCausalLM"], "num_local_experts": 4}
+    if device == "cuda":  # in 16 bits, rounding would change a token's choice now and then, and with it the logprob
+        experts["num_experts_per_tok"] = 4
     pair = start_pair(serve, write_tiny_model(tmp_path, **experts), dtype, "--quantization", "fp8")
     words = ["lighthouse", "lightning", "lift"]
     schema = {"type": "array", "items": {"enum": words}, "minItems": 9, "maxItems": 9}

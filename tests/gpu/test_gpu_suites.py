@@ -9,7 +9,9 @@ import pytest
 from support.checkpoints import SPECS, VOCAB_SIZE, write_checkpoint
 from support.parity import random_prompts
 
-DEVICE_SUITES = [f"device_test_{name}" for name in ("chain", "experts", "linear", "memory", "rows", "sample", "store_kv")]
+DEVICE_SUITES = [
+    f"device_test_{name}" for name in ("chain", "experts", "linear", "memory", "rows", "sample", "store_kv")
+]
 SUITES = [
     *((suite, "auto") for suite in DEVICE_SUITES),
     *(("attention_test_attention", b) for b in ("native", "cudnn")),
