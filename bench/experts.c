@@ -83,8 +83,7 @@ static double layer_seconds(const pd_experts_op *layers, uint32_t n_rows) {
 
 static bool parse_shape(char *text, pd_experts_shape *s) {
     uint32_t *const counts[] = {&s->n_experts, &s->n_chosen, &s->width, &s->expert_size};
-    for (size_t i = 0; i < PD_COUNT(counts); i++, text += *text == ':') *counts[i] = (uint32_t)strtoul(text, &text, 10);
-    return !*text && s->n_experts <= PD_MAX_EXPERTS && s->n_chosen &&
+    return !*bench_read_counts(text, counts, PD_COUNT(counts)) && s->n_experts <= PD_MAX_EXPERTS && s->n_chosen &&
            s->n_chosen <= PD_MIN(s->n_experts, PD_MAX_CHOSEN_EXPERTS) && s->width && s->expert_size;
 }
 

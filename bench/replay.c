@@ -8,11 +8,9 @@
  *   {"config": TEXT or null, "streams": N, "transcripts": [{"tokens": [...], "n_prompt": N}, ...]} */
 #include "base/clock.h"
 #include "base/json_reader.h"
-#include "base/log.h"
 #include "base/math.h"
-#include "bench/require.h"
+#include "bench/dummy_model.h"
 #include "engine/engine.h"
-#include "model/model.h"
 
 #include <inttypes.h>
 #include <semaphore.h>
@@ -134,15 +132,10 @@ static void replay(pd_stepper *stepper, const json_t *run) {
 int main(int argc, char **argv) {
     if (argc != 2) return bench_usage("bench_replay FOLDER < RUNS");
     pd_model_options options = {.folder = argv[1],
-                                .dummy_weights = true,
                                 .max_seqs = MAX_STREAMS,
                                 .max_seq_tokens = MAX_TOKENS,
                                 .pool_tokens = (uint64_t)MAX_STREAMS * MAX_TOKENS / 4};
-    pd_model_config config;
-    pd_model *model;
-    pd_log_set_level(PD_LOG_WARNING);
-    REQUIRE(pd_model_config_read(options.folder, &config, &bench_error));
-    REQUIRE(pd_model_load(&config, &options, &model, &bench_error));
+    pd_model *model = bench_dummy_model(options);
     follow_transcripts(pd_model_stepper(model));
 
     char *line = NULL;

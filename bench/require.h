@@ -4,6 +4,7 @@
 
 #include "base/status.h"
 
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -15,6 +16,12 @@ static pd_error bench_error;
 static inline int bench_usage(const char *usage) {
     fprintf(stderr, "usage: %s\n", usage);
     return 2;
+}
+
+/* Reads numbers with colons between them, and returns what follows. */
+static inline char *bench_read_counts(char *text, uint32_t *const *counts, size_t n_counts) {
+    for (size_t i = 0; i < n_counts; i++, text += *text == ':') *counts[i] = (uint32_t)strtoul(text, &text, 10);
+    return text;
 }
 
 static inline int bench_compare(const void *a, const void *b) {

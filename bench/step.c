@@ -5,10 +5,8 @@
  *
  * 64:1:1024 is 64 greedy decodes at a context of 1,024. */
 #include "base/clock.h"
-#include "base/log.h"
 #include "base/math.h"
-#include "bench/require.h"
-#include "model/model.h"
+#include "bench/dummy_model.h"
 
 #include <string.h>
 
@@ -29,8 +27,7 @@ typedef struct {
 
 static bool parse(char *text, shape *s) {
     uint32_t *const counts[] = {&s->n_seqs, &s->n_queries, &s->n_keys};
-    for (size_t i = 0; i < PD_COUNT(counts); i++, text += *text == ':') *counts[i] = (uint32_t)strtoul(text, &text, 10);
-    s->top_p = strtof(text, &text);
+    s->top_p = strtof(bench_read_counts(text, counts, PD_COUNT(counts)), &text);
     return !*text && s->n_seqs && s->n_seqs <= MAX_SEQS && s->n_queries &&
            s->n_queries <= PD_MIN(s->n_keys, MAX_QUERIES) &&
            (uint64_t)s->n_seqs * PD_DIV_UP(s->n_keys, PAGE) * PD_MAX_KV_GROUPS <= MAX_PAGES;
@@ -85,7 +82,7 @@ int main(int argc, char **argv) {
     shape shapes[MAX_SHAPES];
     const int n_shapes = argc - 2;
     pd_model_options options = {
-        .folder = argv[argc > 1], .dummy_weights = true, .deterministic = deterministic, .page_tokens = PAGE};
+        .folder = argv[argc > 1], .deterministic = deterministic, .page_tokens = PAGE};
     if (fp8) options.quantization = PD_QUANTIZATION_FP8;
     bool valid = n_shapes > 0 && n_shapes <= MAX_SHAPES;
     for (shape *s = shapes; valid && s < shapes + n_shapes && (valid = parse(argv[2 + (s - shapes)], s)); s++) {
@@ -96,11 +93,7 @@ int main(int argc, char **argv) {
     }
     if (!valid) return bench_usage("bench_step [--fp8 | --deterministic] FOLDER SEQS:QUERIES:KEYS[:TOP_P]...");
 
-    pd_model_config config;
-    pd_model *model;
-    pd_log_set_level(PD_LOG_WARNING);
-    REQUIRE(pd_model_config_read(options.folder, &config, &bench_error));
-    REQUIRE(pd_model_load(&config, &options, &model, &bench_error));
+    pd_model *model = bench_dummy_model(options);
     for (int i = 0; i < n_shapes; i++) {
         pd_step step = make_step(pd_model_stepper(model), shapes[i]);
         printf("{\"shape\": \"%s\", \"ms\": %.3f}\n", argv[2 + i], step_seconds(pd_model_stepper(model), &step) * 1e3);
