@@ -9,7 +9,7 @@ which encodes to its own id, so a prompt of N words has N tokens. It needs only 
 import argparse
 import itertools
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,8 @@ CHAT_TEMPLATE = (
 )
 
 
-def byte_spellings() -> list[str]:
+def byte_alphabet() -> list[str]:
+    """The character that byte-level BPE writes for each byte."""
     stand_ins = map(chr, itertools.count(0x100))
     return [chr(byte) if byte != 0x20 and chr(byte).isprintable() else next(stand_ins) for byte in range(256)]
 
@@ -33,28 +34,32 @@ def words() -> Iterator[str]:
             yield "".join(letters)
 
 
-def synthetic_tokenizer(vocab_size: int) -> dict[str, Any]:
-    """The contents of tokenizer.json."""
-    spellings = byte_spellings()
-    n_words = vocab_size - len(spellings) - 2
-    if n_words < 0:
-        raise ValueError("the vocabulary needs room for the 256 bytes, BOS and EOS")
-    tokens = [spellings[ord(" ")] + word for word in itertools.islice(words(), n_words)]
+def byte_level_bpe(tokens: Sequence[str], special_tokens: Sequence[str]) -> dict[str, Any]:
+    """The contents of tokenizer.json: the bytes, then `tokens`, each an earlier one and a byte, then the special ones."""
+    vocabulary = [*byte_alphabet(), *tokens]
     flags = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": False, "special": True}
     byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
     return {
         "version": "1.0",
-        "added_tokens": [{"id": vocab_size - 2 + i, "content": text, **flags} for i, text in enumerate([BOS, EOS])],
+        "added_tokens": [{"id": i, "content": text, **flags} for i, text in enumerate(special_tokens, len(vocabulary))],
         "normalizer": None,
         "pre_tokenizer": byte_level,
         "post_processor": None,
         "decoder": byte_level,
         "model": {
             "type": "BPE",
-            "vocab": {token: index for index, token in enumerate(spellings + tokens)},
+            "vocab": {token: index for index, token in enumerate(vocabulary)},
             "merges": [f"{token[:-1]} {token[-1]}" for token in tokens],
         },
     }
+
+
+def synthetic_tokenizer(vocab_size: int) -> dict[str, Any]:
+    alphabet = byte_alphabet()
+    n_words = vocab_size - len(alphabet) - 2
+    if n_words < 0:
+        raise ValueError("the vocabulary needs room for the 256 bytes, BOS and EOS")
+    return byte_level_bpe([alphabet[ord(" ")] + word for word in itertools.islice(words(), n_words)], [BOS, EOS])
 
 
 def write_synthetic_tokenizer(folder: Path, vocab_size: int) -> None:

@@ -13,7 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
-from support.tiny_model import CONFIG, END_OF_TURN, SPECIAL_TOKENS, byte_alphabet, byte_tokenizer, write_tiny_model
+from bench.synthetic_tokenizer import byte_alphabet
+from support.tiny_model import CONFIG, END_OF_TURN, SPECIAL_TOKENS, byte_tokenizer, write_tiny_model
 
 WIDTH = 512  # both the vocabulary and the hidden size, so that embeddings are one-hot
 SPECIAL_MARKERS = ["<think>", "</think>"]

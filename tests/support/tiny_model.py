@@ -4,6 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+from bench.synthetic_tokenizer import byte_level_bpe
+
 SPECIAL_TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 END_OF_TURN = 258
 
@@ -32,25 +34,9 @@ CHAT_TEMPLATE = (
 )
 
 
-def byte_alphabet() -> list[str]:
-    """The character that byte-level BPE writes for each byte."""
-    stand_ins = iter(range(256, 512))
-    return [chr(byte if chr(byte).isprintable() and byte != 0x20 else next(stand_ins)) for byte in range(256)]
-
-
 def byte_tokenizer() -> dict[str, Any]:
     """Token i is byte i; the special tokens follow."""
-    byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
-    flags = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": False, "special": True}
-    return {
-        "version": "1.0",
-        "added_tokens": [{"id": 256 + i, "content": text, **flags} for i, text in enumerate(SPECIAL_TOKENS)],
-        "normalizer": None,
-        "pre_tokenizer": byte_level,
-        "post_processor": None,
-        "decoder": byte_level,
-        "model": {"type": "BPE", "vocab": {char: i for i, char in enumerate(byte_alphabet())}, "merges": []},
-    }
+    return byte_level_bpe([], SPECIAL_TOKENS)
 
 
 def write_tiny_model(folder: Path, tokenizer: bool = True, **config: Any) -> Path:
