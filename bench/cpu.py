@@ -22,6 +22,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from bench.arguments import new_parser
 from support.daemon import Daemon
 
 DECODE_PROMPT, DECODE_OUTPUT, PREFILL_PROMPT = 64, 64, 512
@@ -132,11 +133,10 @@ def processor_name() -> str:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = new_parser(__doc__)
     parser.add_argument("model", help="a Hugging Face folder or hub id")
     parser.add_argument("--peer-bin", type=Path, required=True, help="the folder of llama.cpp's programs")
     parser.add_argument("--peer-model", type=Path, required=True, help="the same model as GGUF, in the same precision")
-    parser.add_argument("--build-dir", type=Path, default=Path("build"))
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--json", type=Path, help="where to write the results")

@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from bench.arguments import new_parser
 from bench.process import allow_many_sockets, cpu_seconds, memory_mb, report
 from support.daemon import Daemon
 from support.tiny_model import CHAT_TEMPLATE, write_tiny_model
@@ -156,9 +157,7 @@ def compare(build_dir: Path, folder: Path, dimension: Dimension) -> tuple[str, b
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--build-dir", type=Path, default=Path("build"))
-    build_dir = parser.parse_args().build_dir
+    build_dir = new_parser(__doc__).parse_args().build_dir
     allow_many_sockets()
     with tempfile.TemporaryDirectory() as folder:
         return report([compare(build_dir, Path(folder), dimension) for dimension in DIMENSIONS])

@@ -16,6 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from bench.arguments import new_parser
 from support.daemon import Daemon
 from support.tiny_model import write_tiny_model
 
@@ -71,7 +72,7 @@ def report_latency(daemon: Daemon) -> None:
 
 
 def main() -> int:
-    build_dir = Path(os.environ.get("PAGED_BUILD_DIR", "build"))
+    build_dir = new_parser(__doc__).parse_args().build_dir
     with tempfile.TemporaryDirectory() as folder:
         model = write_tiny_model(Path(folder, "tiny"))
         flags = ["--load-format", "dummy", "--device", "cpu", "--threads", "1"]

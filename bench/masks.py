@@ -17,6 +17,7 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
+from bench.arguments import new_parser
 from support.grammar_driver import CHOICE, REGEX, SCHEMA
 from support.schema_models import INSTANCES, MODELS, STORY
 
@@ -76,9 +77,8 @@ def row(name: str, warm: dict[str, Any], cold: dict[str, Any]) -> str:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = new_parser(__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--build-dir", type=Path, default=Path("build"))
     arguments = parser.parse_args()
     tokenizer = Tokenizer.from_file(str(arguments.folder / "tokenizer.json"))
     vocabulary = sorted(tokenizer.get_vocab().items(), key=lambda item: item[1])

@@ -15,6 +15,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+from bench.arguments import new_parser
 from bench.process import allow_many_sockets, memory_mb, percentile, probe_ms
 from support.daemon import Daemon, wait_until
 from support.tiny_model import write_tiny_model
@@ -70,9 +71,7 @@ def measure(daemon: Daemon, opener: Opener, count: int) -> tuple[float, float]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--build-dir", type=Path, default=Path("build"))
-    build_dir = parser.parse_args().build_dir
+    build_dir = new_parser(__doc__).parse_args().build_dir
     allow_many_sockets()
     openers = {"SSE, a connection each": open_sse, "gRPC, one connection": open_grpc, "gRPC, one each": open_grpc_apart}
     missed = False

@@ -24,6 +24,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from bench.arguments import new_parser
 from bench.process import cpu_seconds, is_idle, judge_memory, memory_mb, percentile, probe_ms, report
 from support.daemon import Daemon
 from support.tiny_model import write_tiny_model
@@ -117,8 +118,7 @@ def judge(before: Run, flood: Run, after: Run, left_nothing: bool) -> list[tuple
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--build-dir", type=Path, default=Path("build"))
+    parser = new_parser(__doc__)
     parser.add_argument("--protocol", choices=("http", "grpc"), default="http")
     parser.add_argument("--seconds", type=float, default=60, help="of overload")
     parser.add_argument("--patient", action="store_true", help=f"leave {QUEUE} and the clients' deadlines out")

@@ -12,6 +12,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from bench.arguments import new_parser
 from support.daemon import Daemon
 from support.fp8_checkpoints import is_product, round_to_fp8
 
@@ -50,13 +51,12 @@ def perplexity_of(logprobs: list[float]) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = new_parser(__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--text", type=Path, default=Path("/usr/share/common-licenses/GFDL-1.3"))
     parser.add_argument("--window", type=int, default=1024)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--only", nargs="+", choices=VARIANTS, default=VARIANTS)
-    parser.add_argument("--build-dir", type=Path, default=Path(__file__).resolve().parent.parent / "build")
     args = parser.parse_args()
 
     text = " ".join(args.text.read_text().split())  # where a file wraps its lines cannot be predicted

@@ -25,6 +25,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from bench.arguments import new_parser
 from support import sdpa
 
 DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16, "f16": torch.float16}
@@ -110,7 +111,7 @@ def measure(library: sdpa.Library, context: c_void_p, case: Case, options: Any) 
 
 
 def compare(options: Any) -> Iterator[dict[str, Any]]:
-    library, device = sdpa.Library(options.build), options.device
+    library, device = sdpa.Library(options.build_dir), options.device
     peer = SDPBackend.FLASH_ATTENTION if device == "cpu" else SDPBackend.CUDNN_ATTENTION
     cases = itertools.product(options.shapes or SHAPES[device], options.types or TYPES[device], (False, True))
     with library.open(device, threads=options.threads) as context, sdpa_kernel(peer):
@@ -121,8 +122,7 @@ def compare(options: Any) -> Iterator[dict[str, Any]]:
 
 
 def parse_options() -> Any:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--build", type=Path, default=Path(os.environ.get("PAGED_BUILD_DIR", "build")))
+    parser = new_parser(__doc__)
     parser.add_argument("--device", choices=sdpa.DEVICES, default="cpu")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)), help="of the CPU, for each side")
     parser.add_argument("--shapes", nargs="+", metavar="BATCH,Q_HEADS,KV_HEADS,LENGTH,DIM")
@@ -147,7 +147,7 @@ def main() -> int:
         )
         rows.append(row)
         misses += missed
-    plans = json.loads(subprocess.check_output([options.build / "bench/bench_plans", options.device]))
+    plans = json.loads(subprocess.check_output([options.build_dir / "bench/bench_plans", options.device]))
     for name, value in plans.items():
         missed = name in PLAN_LIMITS and not value < PLAN_LIMITS[name]
         print(f"{name:24} {value:9.3f}" + " MISSED" * missed)

@@ -17,9 +17,9 @@ from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
+from bench.arguments import ROOT, new_parser
 from support.daemon import Daemon
 
-ROOT = Path(__file__).resolve().parent.parent
 LICENCE = Path("/usr/share/common-licenses/GFDL-1.3")
 FORMAT_VERSION = 1
 CONFIG = '{"method": "ngram", "num_speculative_tokens": 4}'
@@ -136,9 +136,8 @@ def replay(args: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = new_parser(__doc__)
     parser.add_argument("--config", default=CONFIG)
-    parser.add_argument("--build-dir", type=Path, default=ROOT / "build")
     commands = parser.add_subparsers(required=True)
     recording, replaying = commands.add_parser("record"), commands.add_parser("replay")
     for command, action in ((recording, record), (replaying, replay)):

@@ -9,6 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from bench.arguments import new_parser
 from support.browser import ENTER, Browser, chromium
 from support.daemon import Daemon, wait_until
 
@@ -34,9 +35,8 @@ def take_picture(browser: Browser, daemon: Daemon, program: Path) -> bytes:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = new_parser(__doc__)
     parser.add_argument("picture", type=Path)
-    parser.add_argument("--build-dir", type=Path, default=Path("build"))
     options = parser.parse_args()
     with (
         tempfile.TemporaryDirectory() as logs,

@@ -18,6 +18,7 @@ from pydoc_data.topics import topics
 
 from tokenizers import Tokenizer
 
+from bench.arguments import new_parser
 from bench.synthetic_tokenizer import write_synthetic_tokenizer
 from support.sample_text import PROSE
 from support.tokenizer_driver import TokenizerDriver
@@ -81,9 +82,8 @@ def compare(ours: TokenizerDriver, folder: Path) -> Iterator[tuple[str, float, f
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = new_parser(__doc__)
     parser.add_argument("folders", nargs="*", type=Path)
-    parser.add_argument("--build-dir", type=Path, default=Path("build"))
     arguments = parser.parse_args()
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
 

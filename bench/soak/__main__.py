@@ -14,6 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from bench.arguments import new_parser
 from bench.process import allow_many_sockets, is_idle, judge_memory, report
 from bench.soak.cases import judge_variety
 from bench.soak.run import Soak
@@ -24,8 +25,7 @@ FLAGS = "--load-format=dummy --device=cpu --dtype=float32 --threads=1 --block-si
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--build-dir", type=Path, default=Path("build"))
+    parser = new_parser(__doc__)
     parser.add_argument("--requests", type=int, default=200_000)
     parser.add_argument("--seconds", type=float, default=3600, help="stops sooner, if the requests take longer")
     parser.add_argument("--concurrency", type=int, default=64)
