@@ -6,7 +6,6 @@ The model is as small as can be and attends within a window, so that attention i
 its own. Fails if ten times the size takes more than twenty times the time or the memory.
 """
 
-import argparse
 import json
 import sys
 import tempfile

@@ -7,7 +7,6 @@ grammar is compiled afresh, and every mask counts, the first too. "Cold" sweeps 
 before each mask. Fails if the masks of usual grammars take 50 us or more on average, warm or cold.
 """
 
-import argparse
 import json
 import subprocess
 import sys

@@ -6,7 +6,6 @@ Up to 1,024 streams decode, the rest wait in the queue, and no client reads.
 Fails if 1,000 streams take more than 200 MB.
 """
 
-import argparse
 import http.client
 import sys
 import tempfile

@@ -10,7 +10,6 @@ With --patient the queue has its default length, a reply is good however late, a
 over. Memory then grows with the queue, and is judged by what a waiting request costs.
 """
 
-import argparse
 import http.client
 import json
 import math

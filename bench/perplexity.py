@@ -6,7 +6,6 @@ A GPU also rounds the activations that meet FP8 weights, and the CPU does not. `
 for a machine without a GPU.
 """
 
-import argparse
 import math
 import tempfile
 from pathlib import Path

@@ -8,7 +8,6 @@ median, and a round is many calls between two events. Our forward pass also give
 training. The times of plans come from bench_plans.
 """
 
-import argparse
 import itertools
 import json
 import os

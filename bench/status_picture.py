@@ -3,7 +3,6 @@
 PYTHONPATH=tests python -m bench.status_picture docs/status-page.png
 """
 
-import argparse
 import subprocess
 import tempfile
 import time

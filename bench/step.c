@@ -81,8 +81,7 @@ int main(int argc, char **argv) {
     if (fp8 || deterministic) argc--, argv++;
     shape shapes[MAX_SHAPES];
     const int n_shapes = argc - 2;
-    pd_model_options options = {
-        .folder = argv[argc > 1], .deterministic = deterministic, .page_tokens = PAGE};
+    pd_model_options options = {.folder = argv[argc > 1], .deterministic = deterministic, .page_tokens = PAGE};
     if (fp8) options.quantization = PD_QUANTIZATION_FP8;
     bool valid = n_shapes > 0 && n_shapes <= MAX_SHAPES;
     for (shape *s = shapes; valid && s < shapes + n_shapes && (valid = parse(argv[2 + (s - shapes)], s)); s++) {

@@ -35,7 +35,7 @@ def words() -> Iterator[str]:
 
 
 def byte_level_bpe(tokens: Sequence[str], special_tokens: Sequence[str]) -> dict[str, Any]:
-    """The contents of tokenizer.json: the bytes, then `tokens`, each an earlier one and a byte, then the special ones."""
+    """A tokenizer.json of the bytes, then `tokens`, each an earlier one and a letter, then the special tokens."""
     vocabulary = [*byte_alphabet(), *tokens]
     flags = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": False, "special": True}
     byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}

@@ -5,7 +5,6 @@
 Measures the folders given, tokenizers trained with the pipelines of four families, and two large synthetic ones.
 """
 
-import argparse
 import os
 import sys
 import sysconfig
