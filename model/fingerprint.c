@@ -1,5 +1,6 @@
 #include "model/fingerprint.h"
 
+#include "device/cpu/cpu.h"
 #include "model/family.h"
 
 #include <inttypes.h>
@@ -39,6 +40,14 @@ static void describe_pool(const pd_network *network, pd_buf *text) {
     }
 }
 
+/* Where rounding may not differ, a page also depends on the kernels that computed it. */
+static void describe_kernels(const pd_device *device, pd_buf *text) {
+    if (device->kind == PD_DEVICE_CPU)
+        pd_buf_printf(text, "deterministic " PD_VERSION " CPU %d\n", pd_cpu_get_isa(device));
+    else
+        pd_buf_printf(text, "deterministic " PD_VERSION " %s\n", device->description);
+}
+
 pd_status pd_fingerprint_network(pd_network *network, const pd_checkpoint *checkpoint, uint64_t dummy_seed,
                                  pd_error *err) {
     if (sodium_init() < 0) return pd_fail(err, PD_INTERNAL, "libsodium could not start");
@@ -46,7 +55,7 @@ pd_status pd_fingerprint_network(pd_network *network, const pd_checkpoint *check
     pd_buf_printf(&text, "version %d\n", PAGE_CONTENT_VERSION);
     describe_config(&network->config, &text);
     describe_pool(network, &text);
-    if (network->device->deterministic) pd_buf_printf(&text, "deterministic %d\n", network->device->kind);
+    if (network->device->deterministic) describe_kernels(network->device, &text);
     pd_status status = PD_OK;
     if (checkpoint)
         status = pd_checkpoint_identify(checkpoint, &text, err);

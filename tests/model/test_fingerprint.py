@@ -15,8 +15,8 @@ def folder(checkpoint, tmp_path):
 
 @pytest.fixture
 def finds_pages(serve, folder, tmp_path):
-    def run(*flags):
-        with serve(folder, "--kv-disk-dir", tmp_path / "pages", "--kv-cache-tokens", 1024, *flags) as daemon:
+    def run(*flags, **env):
+        with serve(folder, "--kv-disk-dir", tmp_path / "pages", "--kv-cache-tokens", 1024, *flags, env=env) as daemon:
             return daemon.generate(prompt_token_ids=range(200), max_tokens=1).usage.cached_tokens > 0
 
     assert not run()
@@ -27,11 +27,22 @@ def test_flags(finds_pages):
     assert not finds_pages("--dtype", "float16")
     assert not finds_pages("--block-size", 128)
     assert not finds_pages("--quantization", "fp8")
-    assert not finds_pages("--deterministic")
+    assert not finds_pages("--kv-cache-dtype", "fp8", "--attention-backend", "auto")
     assert not finds_pages("--load-format", "dummy")
     assert not finds_pages("--load-format", "dummy", "--seed", 1)
     assert finds_pages("--load-format", "dummy")
     assert finds_pages("--max-num-seqs", 3, "--max-model-len", 500)
+
+
+def test_only_deterministic_pages_depend_on_the_instruction_set(finds_pages, serve, folder):
+    on_cpu = ["--device", "cpu", "--attention-backend", "auto"]
+    if "portable kernels" in serve(folder, *on_cpu).log:
+        pytest.skip("this processor has one instruction set")
+    finds_pages(*on_cpu)
+    assert finds_pages(*on_cpu, PAGED_CPU_ISA="portable")
+    assert not finds_pages(*on_cpu, "--deterministic")
+    assert finds_pages(*on_cpu, "--deterministic", "--threads", 3)
+    assert not finds_pages(*on_cpu, "--deterministic", PAGED_CPU_ISA="portable")
 
 
 def test_settings(finds_pages, folder):
