@@ -32,6 +32,14 @@ static pd_status open_gpu(const pd_device_config *config, pd_device **out, pd_er
     return PD_OK;
 }
 
+/* Nobody expects a flag to take a working GPU away, unless it asks for the CPU's own type. */
+static pd_status fall_back_to_cpu(const pd_device_config *config, const pd_error *no_gpu, pd_device **out,
+                                  pd_error *err) {
+    if (no_gpu->status == PD_UNSUPPORTED && config->dtype != PD_F32)
+        return pd_fail(err, PD_UNSUPPORTED, "%s; --device cpu would work", no_gpu->message);
+    return pd_cpu_open(config, out, err);
+}
+
 pd_status pd_device_open(const pd_device_config *config, pd_device **out, pd_error *err) {
     pd_error no_gpu;
     const char *reason = "it was asked for";
@@ -40,7 +48,7 @@ pd_status pd_device_open(const pd_device_config *config, pd_device **out, pd_err
     case PD_DEVICE_CUDA: PD_TRY(open_gpu(config, out, err)); break;
     case PD_DEVICE_AUTO:
         reason = open_gpu(config, out, &no_gpu) == PD_OK ? "a GPU is present" : no_gpu.message;
-        if (reason == no_gpu.message) PD_TRY(pd_cpu_open(config, out, err));
+        if (reason == no_gpu.message) PD_TRY(fall_back_to_cpu(config, &no_gpu, out, err));
         break;
     }
     (*out)->deterministic = config->deterministic;

@@ -103,7 +103,8 @@ struct pd_device {
     char reason[256];      /* for the log: why this device was chosen */
 };
 
-/* PD_DEVICE_AUTO takes a GPU if one works and the type is not float32, and the CPU otherwise. */
+/* PD_DEVICE_AUTO takes a GPU if one works and the type is not float32, and the CPU otherwise. It fails on a GPU that
+ * works but cannot be deterministic when it should. */
 pd_status pd_device_open(const pd_device_config *config, pd_device **out, pd_error *err);
 void pd_device_close(pd_device *device);
 
