@@ -155,8 +155,8 @@ static void log_model(const pd_model_config *config, const pd_model_options *opt
 
 /* What cannot run deterministically, or NULL. */
 static const char *varies_with_batch(const pd_model_config *config, const pd_model_options *options) {
-    if (config->experts.n_experts) return "a mixture of experts";
-    if (config->fp8) return "an FP8 checkpoint";
+    if (!options->weightless && config->experts.n_experts) return "a mixture of experts";
+    if (!options->weightless && config->fp8) return "an FP8 checkpoint";
     if (options->quantization == PD_QUANTIZATION_FP8) return "--quantization fp8";
     if (options->fp8_kv) return "--kv-cache-dtype fp8";
     if (options->attention == PD_ATTN_CUDNN) return "--attention-backend cudnn";

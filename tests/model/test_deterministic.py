@@ -56,6 +56,31 @@ def test_every_way_to_a_token_gives_the_same_logprobs(name, dtype, device, check
         assert set(item.scores) <= set(scored.scores)
 
 
+def test_over_http_with_a_schema_penalties_and_pages_from_the_disk(start, tmp_path):
+    """In bfloat16 on the CPU too, and with a context that is otherwise cut into spans."""
+    folder = write_tiny_model(tmp_path / "model")
+    flags = ["--load-format", "dummy", "--dtype", "bfloat16", "--max-model-len", 2048, "--kv-disk-dir", tmp_path / "kv"]
+    schema = {"type": "array", "items": {"type": "integer"}, "minItems": 40}
+    [prompt] = random_prompts([1300], 256)
+    request = SAMPLED | {"prompt": prompt, "n": 2, "max_tokens": 30, "logprobs": 3, "frequency_penalty": 0.5}
+
+    def ask(daemon, **fields):
+        reply = daemon.post("/v1/completions", request | {"guided_json": schema} | fields).json()
+        return reply["usage"]["prompt_tokens_details"]["cached_tokens"], reply["choices"]
+
+    with start(folder, *flags) as daemon:
+        _, choices = ask(daemon)
+    assert choices[0]["text"] != choices[1]["text"]
+    daemon = start(folder, *flags, "--max-num-batched-tokens", 37, "--threads", 3)
+    assert ask(daemon) == (1280, choices)
+    assert ask(daemon, cache_salt="cold") == (0, choices)
+
+
+def test_attention_alone_has_no_weights_to_refuse(start, tmp_path):
+    folder = write_tiny_model(tmp_path, model_type="mixtral", quantization_config={"quant_method": "fp8"})
+    assert "attention only" in start(folder, "--attention-only").log
+
+
 @pytest.mark.parametrize(
     ("settings", "flags", "cause"),
     [
