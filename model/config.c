@@ -177,7 +177,7 @@ static void read_experts(pd_settings model, pd_model_config *config) {
     experts->n_experts = n_experts;
     experts->n_chosen = pd_setting_count(model, "num_experts_per_tok", 0, 1, PD_MIN(n_experts, PD_MAX_CHOSEN_EXPERTS));
     experts->expert_size = pd_setting_count(model, family->keys->expert_size, 0, 1, MAX_MLP_SIZE);
-    experts->renormalised = pd_setting_flag(model, "norm_topk_prob", false);
+    experts->renormalised = !family->keys->renormalised || pd_setting_flag(model, family->keys->renormalised, false);
     if (n_sparse == config->n_layers) config->mlp_size = 0;
 }
 

@@ -14,7 +14,7 @@
 static const pd_config_keys llama_keys = {LLAMA_KEYS, .activation = "hidden_act"};
 static const pd_config_keys mixtral_keys = {LLAMA_KEYS, .activation = "hidden_act", .expert_size = "intermediate_size"};
 static const pd_config_keys qwen3_moe_keys = {LLAMA_KEYS, .activation = "hidden_act",
-                                              .expert_size = "moe_intermediate_size"};
+                                              .expert_size = "moe_intermediate_size", .renormalised = "norm_topk_prob"};
 static const pd_config_keys gemma_keys = {LLAMA_KEYS, .activation = "hidden_activation"};
 static const pd_config_keys gpt2_keys = {
     .hidden_size = "n_embd",
@@ -93,7 +93,7 @@ static const pd_family families[] = {
         .defaults = JSON({
             "vocab_size": 32000, "hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32,
             "num_attention_heads": 32, "num_key_value_heads": 8, "max_position_embeddings": 131072,
-            "rms_norm_eps": 1e-5, "rope_theta": 1e6, "num_experts_per_tok": 2, "norm_topk_prob": true}),
+            "rms_norm_eps": 1e-5, "rope_theta": 1e6, "num_experts_per_tok": 2}),
         .keys = &mixtral_keys, .names = &mixtral_names, .norm = PD_NORM_RMS,
         .windows = PD_WINDOW_ALL_LAYERS, .default_n_experts = 8,
     },

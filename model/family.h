@@ -7,7 +7,8 @@
 /* The keys of config.json that are not spelled alike everywhere. */
 typedef struct {
     const char *hidden_size, *mlp_size, *n_layers, *n_heads, *max_positions, *norm_epsilon, *activation;
-    const char *expert_size; /* NULL in a family without experts */
+    const char *expert_size;  /* NULL in a family without experts */
+    const char *renormalised; /* NULL if the chosen experts' shares always add up to 1 */
 } pd_config_keys;
 
 /* Module names, without ".weight" or ".bias". NULL for a module that the family lacks. */

@@ -37,7 +37,7 @@ def test_alone_and_in_a_ragged_batch(name, dtype, device, checkpoint, start):
     reference.check(continue_greedily(daemon, random_prompts([300, 5], VOCAB_SIZE, seed=3), 2, prompt_logprobs=2))
 
 
-@pytest.mark.parametrize("name", POOL_KINDS)
+@pytest.mark.parametrize("name", [*POOL_KINDS, "qwen3-moe"])
 def test_in_chunks_and_after_preemption(name, dtype, device, checkpoint, start):
     daemon = start(checkpoint(name), dtype, "--max-num-batched-tokens", 37, "--kv-cache-tokens", 512)
     reference = Reference(checkpoint(name), dtype, device)

@@ -137,6 +137,7 @@ GEMMA = {
 SMALL_GEMMA = GEMMA | {"num_hidden_layers": 3, "sliding_window_pattern": 2, "query_pre_attn_scalar": 96}
 WIDE_HEADS = {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 256}
 MIXTRAL = {"num_local_experts": 4, "intermediate_size": 176, "sliding_window": 100}
+MIXTRAL_WITH_A_STRAY_KEY = {"num_local_experts": 4, "intermediate_size": 256, "norm_topk_prob": False}
 QWEN3_MOE = {"num_experts": 12, "num_experts_per_tok": 3, "moe_intermediate_size": 96, "norm_topk_prob": True}
 SOME_DENSE_LAYERS = {"num_hidden_layers": 4, "decoder_sparse_step": 2, "mlp_only_layers": [3], "norm_topk_prob": False}
 EVERY_WINDOW = {"use_sliding_window": True, "sliding_window": 70}
@@ -157,7 +158,7 @@ SPECS = {
     "llama-yarn": Spec("llama", TUNED_YARN_ROPE, edit=claiming_tied),
     "mistral": Spec("mistral", {"sliding_window": 100, "head_dim": 128, "num_key_value_heads": 1}),
     "mixtral": Spec("mixtral", MIXTRAL, edit=as_transformers_4),
-    "mixtral-fused": Spec("mixtral", {"num_local_experts": 4, "intermediate_size": 256}, "float32", fused_experts=True),
+    "mixtral-fused": Spec("mixtral", MIXTRAL_WITH_A_STRAY_KEY, "float32", fused_experts=True),
     "qwen2": Spec("qwen2", YARN_ROPE | LATE_WINDOW | {"num_attention_heads": 14}, edit=as_transformers_4),
     "qwen3": Spec("qwen3", rope("default", 1e6) | TIED | {"head_dim": 128}, edit=with_head_copy),
     "qwen3-window": Spec("qwen3", LATE_WINDOW | {"attention_bias": True}),
