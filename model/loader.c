@@ -134,7 +134,8 @@ pd_matrix_part pd_loader_get_part(pd_loader *load, pd_tensor_name name, pd_shape
     if (part.type != PD_FP8_E4M3 && load->config->stored_in_fp8 && pd_loader_has(load, find_scales(load, name)))
         pd_loader_fail(load, PD_INVALID, "the checkpoint's %s has scales, but is not in FP8", name.text);
     if (part.type != PD_FP8_E4M3) return part;
-    if (!load->config->fp8)
+    load->has_met_fp8 = true;
+    if (!load->config->stored_in_fp8)
         pd_loader_fail(load, PD_INVALID, "the checkpoint's %s is in FP8, but config.json has no quantization_config",
                        name.text);
     else if (is_transposed(load))

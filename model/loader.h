@@ -17,6 +17,7 @@ typedef struct {
     pd_rng dummy_seeds;
     char scope[PD_MAX_TENSOR_NAME / 2]; /* goes before module names */
     pd_buf scales;                      /* of float *: those of the matrices that have not been submitted */
+    bool has_met_fp8;
     pd_error err;
 } pd_loader;
 

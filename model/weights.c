@@ -1,5 +1,6 @@
 #include "model/weights.h"
 
+#include "base/log.h"
 #include "base/math.h"
 #include "model/expert_weights.h"
 #include "model/family.h"
@@ -158,6 +159,9 @@ static void load_all(loader *load, pd_weights *weights) {
         pd_rope_frequencies(&config->ropes[kind], config->head_dim, frequencies);
     }
     load_tokens_and_head(load, weights);
+    if (config->stored_in_fp8 && load->tensors.checkpoint && !load->tensors.has_met_fp8 &&
+        !pd_loader_failed(&load->tensors))
+        pd_log_warning("no weight is in FP8, and none is rounded to it while config.json has a quantization_config");
 }
 
 static void allocate(loader *load, pd_device *device) {

@@ -1,6 +1,7 @@
 """Fixtures for comparing with transformers, on the device that --device names."""
 
 import functools
+import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
@@ -32,3 +33,15 @@ def checkpoint(tmp_path_factory: pytest.TempPathFactory, device: str) -> Callabl
         return write_checkpoint(SPECS[name], tmp_path_factory.mktemp(name), device)
 
     return write
+
+
+@pytest.fixture
+def last_words(paged: Callable[..., subprocess.CompletedProcess[str]]) -> Callable[..., str]:
+    """`last_words(folder, *flags)` is the message of a daemon that must refuse to start."""
+
+    def run(folder: Path, *flags: object) -> str:
+        result = paged("serve", folder, "--port", 0, "--device", "cpu", *flags)
+        assert result.returncode == 1, result.stderr
+        return result.stderr.splitlines()[-1]
+
+    return run

@@ -73,11 +73,9 @@ def sharded(model):
 
 
 @pytest.fixture
-def refusal(paged):
+def refusal(last_words):
     def check(folder, file, *causes):
-        result = paged("serve", folder, "--port", 0, "--device", "cpu")
-        assert result.returncode == 1, result.stderr
-        message = result.stderr.splitlines()[-1]
+        message = last_words(folder)
         for part in (str(folder / file), *causes):
             assert part in message
 

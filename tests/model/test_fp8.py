@@ -43,16 +43,6 @@ def quantized(checkpoint, tmp_path):
     return write
 
 
-@pytest.fixture
-def refusal(paged):
-    def run(folder, *flags):
-        result = paged("serve", folder, "--port", 0, "--device", "cpu", *flags)
-        assert result.returncode == 1, result.stderr
-        return result.stderr.splitlines()[-1]
-
-    return run
-
-
 @pytest.mark.parametrize("form", FORMS)
 def test_parity(form, dtype, device, quantized, serve):
     folder, twin = quantized(form)
@@ -91,7 +81,7 @@ def test_parity(form, dtype, device, quantized, serve):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_bad_tensors(quantized, refusal, name, change, cause):
+def test_bad_tensors(quantized, last_words, name, change, cause):
     import torch
 
     def damage(tensors):
@@ -102,7 +92,7 @@ def test_bad_tensors(quantized, refusal, name, change, cause):
 
     folder, _ = quantized("blocks")
     edit_tensors(folder, damage)
-    assert cause in refusal(folder)
+    assert cause in last_words(folder)
 
 
 @pytest.mark.parametrize(
@@ -113,23 +103,31 @@ def test_bad_tensors(quantized, refusal, name, change, cause):
     ],
     ids=["keys", "expert"],
 )
-def test_one_of_several_that_is_left_out(checkpoint, refusal, tmp_path, name, left_out, cause):
+def test_one_of_several_that_is_left_out(checkpoint, last_words, tmp_path, name, left_out, cause):
     by_quant_method_fp8(blocks=True, left_out=left_out)(checkpoint(name), tmp_path / "model", tmp_path / "twin")
-    assert left_out + cause in refusal(tmp_path / "model")
+    assert left_out + cause in last_words(tmp_path / "model")
 
 
-def test_blocks_that_hold_both_gates_and_ups(checkpoint, refusal, tmp_path):
+def test_blocks_that_hold_both_gates_and_ups(checkpoint, last_words, tmp_path):
     by_quant_method_fp8(blocks=True)(checkpoint("qwen3-moe-mixed"), tmp_path / "model", tmp_path / "twin")
-    assert "gate_up_proj has blocks that hold both gates and ups" in refusal(tmp_path / "model")
+    assert "gate_up_proj has blocks that hold both gates and ups" in last_words(tmp_path / "model")
 
 
-def test_settings_and_tensors_that_disagree(quantized, refusal):
+def test_settings_and_tensors_that_disagree(quantized, last_words):
     folder, twin = quantized("blocks")
-    assert "needs a quantized checkpoint" in refusal(twin, "--quantization", "compressed-tensors")
+    assert "needs a quantized checkpoint" in last_words(twin, "--quantization", "compressed-tensors")
     edit_json(folder / "config.json", lambda config: config["quantization_config"].pop("weight_block_size"))
-    assert "its shape is [4, 1], but config.json implies [512, 1]" in refusal(folder)
+    assert "its shape is [4, 1], but config.json implies [512, 1]" in last_words(folder)
     edit_json(folder / "config.json", lambda config: config.pop("quantization_config"))
-    assert "q_proj.weight is in FP8, but config.json has no quantization_config" in refusal(folder)
+    for flags in ([], ["--quantization", "fp8"]):
+        assert "q_proj.weight is in FP8, but config.json has no quantization_config" in last_words(folder, *flags)
+
+
+def test_settings_that_have_outlived_the_fp8_weights(quantized, serve):
+    folder, twin = quantized("blocks")
+    edit_json(twin / "config.json", lambda config: config.update(quantization_config={"quant_method": "fp8"}))
+    assert "warning: no weight is in FP8" in serve(twin, *LIMITS).log
+    assert "no weight is in FP8" not in serve(folder, *LIMITS).log
 
 
 def test_a_weight_that_is_not_a_number_fails_its_requests(quantized, serve):
