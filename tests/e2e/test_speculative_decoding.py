@@ -141,14 +141,14 @@ def logprobs(reply):
     return [logprob for choice in reply["choices"] for logprob in choice["logprobs"]["token_logprobs"]]
 
 
-def same_replies(pair, device, fields):
+def same_replies(pair, device, fields, gpu_tolerance=0.1):
     """Gives the speculating daemon's choices. In 16 bits, rounding decides a draw now and then."""
     with drafting(pair[1], 10):
         plain, fast = ([complete(daemon, fields, seed) for seed in range(8)] for daemon in pair)
     same = [(a, b) for a, b in zip(plain, fast, strict=True) if outline(a) == outline(b)]
     assert len(same) >= len(plain) * (0.5 if device == "cuda" else 1)
     for a, b in same:
-        assert logprobs(b) == pytest.approx(logprobs(a), abs=0.1 if device == "cuda" else 1e-3)
+        assert logprobs(b) == pytest.approx(logprobs(a), abs=gpu_tolerance if device == "cuda" else 1e-3)
     return [choice for reply in fast for choice in reply["choices"]]
 
 
@@ -183,13 +183,12 @@ def test_a_stop_token_that_the_constraint_needs_is_a_bad_request(pair):
 
 def test_a_schema_experts_and_fp8_go_together(serve, tmp_path, device, dtype):
     experts = {"model_type": "mixtral", "architectures": ["MixtralForCausalLM"], "num_local_experts": 4}
-    if device == "cuda":  # in 16 bits, rounding would change a token's choice now and then, and with it the logprob
-        experts["num_experts_per_tok"] = 4
     pair = start_pair(serve, write_tiny_model(tmp_path, **experts), dtype, "--quantization", "fp8")
     words = ["lighthouse", "lightning", "lift"]
     schema = {"type": "array", "items": {"enum": words}, "minItems": 9, "maxItems": 9}
     fields = {"structured_outputs": {"json": schema, "disable_any_whitespace": True}, "max_tokens": 200}
-    for choice in same_replies(pair, device, fields):
+    # A GPU rounds the activations of a draft's rows to FP8, and not those of a lone row.
+    for choice in same_replies(pair, device, fields, gpu_tolerance=0.5):
         assert [word in words for word in json.loads(choice["text"])] == [True] * 9
 
 
