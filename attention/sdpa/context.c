@@ -33,8 +33,8 @@ pd_status pd_sdpa_check(pd_sdpa_status status, pd_error *err) {
 }
 
 pd_status pd_sdpa_check_reserved(const void *reserved, size_t bytes, const char *of, pd_error *err) {
-    char any = 0;
-    for (size_t i = 0; i < bytes; i++) any |= ((const char *)reserved)[i];
+    uint8_t any = 0;
+    for (size_t i = 0; i < bytes; i++) any |= ((const uint8_t *)reserved)[i];
     return any ? pd_fail(err, PD_INVALID, "a reserved field of the %s is not zero", of) : PD_OK;
 }
 
