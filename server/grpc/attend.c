@@ -105,8 +105,7 @@ static pd_status submit(stream *self, const paged_v1_AttendRequest *message, pd_
 static pd_status admit(stream *self, pd_str bytes, pd_error *err) {
     const pd_front *front = self->service->services->front;
     if (front->phase >= PD_PHASE_DRAINING) return pd_front_check_ready(front, err);
-    if (front->bytes_in_flight > front->limits.max_bytes_in_flight)
-        return pd_fail(err, PD_BUSY, "the server holds too many bytes of other requests; try again shortly");
+    PD_TRY(pd_attention_check_room(front, err));
     paged_v1_AttendRequest message = {0};
     PD_TRY(pd_proto_decode(bytes, paged_v1_AttendRequest_fields, &message, err));
     pd_status status = submit(self, &message, err);

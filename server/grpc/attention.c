@@ -61,6 +61,11 @@ pd_status pd_attention_submit(pd_attention_service *self, pd_pending_call *pendi
     return PD_OK;
 }
 
+pd_status pd_attention_check_room(const pd_front *front, pd_error *err) {
+    if (front->bytes_in_flight <= front->limits.max_bytes_in_flight) return PD_OK;
+    return pd_fail(err, PD_BUSY, "the server holds too many bytes of other requests; try again shortly");
+}
+
 static void free_service(uv_handle_t *handle) { free(handle->data); }
 
 static void close_wake(uv_handle_t *handle) {

@@ -29,6 +29,9 @@ pd_attention_service *pd_attention_service_for(pd_grpc_services *services, pd_ca
 /* As pd_sessions_submit. */
 pd_status pd_attention_submit(pd_attention_service *self, pd_pending_call *pending, pd_error *err);
 
+/* PD_BUSY while the server holds more than its limit of bytes in flight. */
+pd_status pd_attention_check_room(const pd_front *front, pd_error *err);
+
 /* Sends what the answerable streams have ready. */
 void pd_attend_answer_all(pd_attention_service *service);
 /* Waits for the pass that is running. Takes NULL. */

@@ -8,6 +8,7 @@
 enum { RESULTS_PER_BODY = 4 }; /* how much larger than the limit on a request its results may be */
 
 struct pd_sdpa_service {
+    const pd_front *front;
     pd_sessions *sessions;
     pd_workers *workers;
     pd_sdpa_runner runner;
@@ -81,6 +82,9 @@ static void work(void *context) {
 
 static void on_done(void *context) {
     sdpa_call *self = context;
+    /* Kilobytes can ask for a hundred megabytes, so a call's admission says nothing about room for its reply. */
+    if (self->error.status == PD_OK && self->reply.size > self->message.size)
+        pd_attention_check_room(self->service->front, &self->error);
     bool succeeded = self->error.status == PD_OK;
     if (self->call || !succeeded) pd_sessions_note_stateless(self->service->sessions, &self->error);
     if (self->call && succeeded) pd_call_send_framed(self->call, pd_buf_str(&self->reply));
@@ -99,10 +103,11 @@ static void on_gone(void *context) {
 static pd_status start(pd_attention_service *owner, pd_error *err) {
     pd_sdpa_service *self = malloc(sizeof *self);
     if (!self) return pd_fail_no_memory(err);
+    self->front = owner->services->front;
     self->sessions = owner->sessions;
     self->runner = (pd_sdpa_runner){
         .setup = &owner->attender->setup,
-        .max_result_bytes = RESULTS_PER_BODY * owner->services->front->limits.max_body_bytes,
+        .max_result_bytes = RESULTS_PER_BODY * self->front->limits.max_body_bytes,
         .mutex = PTHREAD_MUTEX_INITIALIZER,
     };
     pd_status status = pd_workers_new(owner->services->loop, &self->workers, err);

@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 import torch
+from hyperframe.frame import DataFrame
 
 from support.attention_service import TOLERANCES, Service, noise, refusal, slopes
+from support.wire import MAX_WINDOW, Http2, grpc_frame
 
 BATCH, HEADS, KV_HEADS, QUERIES, KEYS, DIM = 2, 4, 2, 24, 32, 64
 SCORES = (BATCH, HEADS, QUERIES, KEYS)
@@ -211,3 +213,22 @@ def test_work_and_results_are_bounded(start):
     refusal(
         "RESOURCE_EXHAUSTED", "the results take", case.call, short, dropout_probability=0.5, return_dropout_mask=True
     )
+
+
+def test_unread_replies_to_small_calls_stay_within_the_limit_on_bytes(start):
+    service = Service(start("--max-body-bytes", 1 << 20, "--max-bytes-in-flight", 7 << 20))
+    shapes = {"q": (4096, 1, 16), "k": (2, 1, 16), "v": (2, 1, 256)}  # 2 MiB of results
+    request = service.pb.SdpaRequest(**{name: service.tensor(zeros(*shape), "F16") for name, shape in shapes.items()})
+    with Http2(service.daemon, window=0) as connection:
+        frame = grpc_frame(request)
+        streams = [connection.call("/paged.v1.Attention/Sdpa", frame[:-1], end=False) for _ in range(12)]
+        connection.ping()
+        connection.send(b"".join(DataFrame(stream, frame[-1:], flags=["END_STREAM"]).serialize() for stream in streams))
+        connection.until(lambda: all(connection.replies[stream].headers for stream in streams))
+        held = [stream for stream in streams if "grpc-status" not in connection.replies[stream].headers]
+        assert 1 <= len(held) <= 4
+        for stream in held:
+            connection.grant(stream, MAX_WINDOW)
+        statuses = [connection.wait(stream).headers["grpc-status"] for stream in streams]
+    assert statuses == ["0" if stream in held else "8" for stream in streams]
+    assert len(service.stub.Sdpa(request, **service.how).o.data) == 2 << 20
