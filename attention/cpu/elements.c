@@ -15,9 +15,11 @@ typedef union {
 } run;
 
 void pd_flash_read_elements(float *to, const char *from, pd_sdpa_type type, int64_t stride, size_t count) {
+    const pd_dtype packed_type = pd_flash_dtype(type);
+    const size_t packed_size = pd_dtype_size(packed_type);
     for (size_t done = 0; done < count; done += RUN) {
         const size_t n = PD_MIN(count - done, (size_t)RUN);
-        run packed;
+        run packed = {0};
         for (size_t i = 0; i < n; i++) {
             const char *element = from + (done + i) * stride;
             switch (type) {
@@ -27,7 +29,8 @@ void pd_flash_read_elements(float *to, const char *from, pd_sdpa_type type, int6
             default: memcpy(&packed.halves[i], element, sizeof(uint16_t));
             }
         }
-        pd_to_f32(to + done, &packed, pd_flash_dtype(type), n);
+        for (size_t i = 0; i < n; i += VEC_LANES)
+            vec_store_some(to + done + i, n - i, load_elements((const char *)&packed + i * packed_size, packed_type));
     }
 }
 

@@ -4,7 +4,6 @@
 
 #include "attention/cpu/elements.h"
 #include "attention/cpu/flash.h"
-#include "device/cpu/vector.h"
 
 enum { TILE_QUERIES = PD_FLASH_TILE_QUERIES, BLOCK_KEYS = PD_FLASH_BLOCK_KEYS, CACHE_LINE = 64 };
 
@@ -28,11 +27,6 @@ static inline size_t whole_vectors(size_t count) { return PD_ROUND_UP(count, VEC
 static inline float *take_floats(float **scratch, size_t count) { return (*scratch += count) - count; }
 
 /* ---------------------------------------------------------------- elements */
-
-VEC_INLINE vec load_elements(const char *from, pd_dtype type) {
-    const vec v = vec_load_as(from, type);
-    return type == PD_FP8_E4M3 ? vec_select(vec_abs(v) > PD_FP8_MAX, vec_splat(NAN), v) : v;
-}
 
 static inline bool fits_vectors(pd_sdpa_type type, int64_t stride) {
     return type != PD_SDPA_FP8_E5M2 && stride == (int64_t)pd_sdpa_type_size(type);

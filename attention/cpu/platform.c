@@ -8,6 +8,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#ifdef __x86_64__
+#include <pmmintrin.h>
+#endif
+
 enum { ALIGNMENT = 256 };
 
 /* ---------------------------------------------------------------- threads */
@@ -18,11 +22,27 @@ typedef struct {
     const void *context;
 } task_list;
 
+/* Products with subnormal floats take an x86 processor fifty times as long, so tasks count them as zero. */
+#ifdef __x86_64__
+static uint32_t flush_subnormals(void) {
+    const uint32_t mode = _mm_getcsr();
+    _mm_setcsr(mode | _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON);
+    return mode;
+}
+
+static void restore_float_mode(uint32_t mode) { _mm_setcsr(mode); }
+#else
+static uint32_t flush_subnormals(void) { return 0; }
+static void restore_float_mode(uint32_t mode) { (void)mode; }
+#endif
+
 static void take_tasks(void *context, uint32_t worker, uint32_t thread) {
     (void)thread;
     task_list *list = context;
+    const uint32_t mode = flush_subnormals();
     for (int64_t n; (n = atomic_fetch_sub_explicit(&list->n_left, 1, memory_order_relaxed)) > 0;)
         list->run(list->context, n - 1, worker);
+    restore_float_mode(mode);
 }
 
 void pd_cpu_share_out(pd_cpu_platform *platform, uint32_t n_workers, size_t n_tasks, double n_operations,

@@ -200,6 +200,39 @@ TEST(a_nan_spoils_its_own_query_and_huge_scores_spoil_none) {
     }
 }
 
+TEST(subnormal_floats_count_as_zero_in_a_pass_and_nowhere_else) {
+#ifndef __x86_64__
+    check_skip("only x86 is slow on them");
+#endif
+    const float values[] = {0x1p-130F, FLT_MIN};
+    const pd_sdpa_desc desc = {.type = PD_SDPA_F32, .batch = 1, .q_heads = 1, .q_len = 1, .qk_dim = 2};
+    float out[2];
+    CHECK_SDPA(run_on(1, &desc, &(pd_sdpa_args){values, values, values, .o = out}));
+    CHECK(out[0] == 0 && out[1] == FLT_MIN);
+    const volatile float least = FLT_MIN;
+    CHECK(least / 2 > 0);
+}
+
+/* A row of one element is read on its own, and one of 16 by vectors. */
+TEST(subnormals_of_narrower_types_keep_their_values) {
+    static const struct {
+        pd_sdpa_type type;
+        float least;
+    } cases[] = {{PD_SDPA_F16, 0x1p-24F}, {PD_SDPA_FP8_E4M3, 0x1p-9F}, {PD_SDPA_FP8_E5M2, 0x1p-16F}};
+    const uint16_t three_of_the_least[16] = {3};
+    for (size_t i = 0; i < 2 * PD_COUNT(cases); i++) {
+        const pd_sdpa_desc desc = {.type = PD_SDPA_F32,
+                                   .kv_type = cases[i / 2].type,
+                                   .batch = 1,
+                                   .q_heads = 1,
+                                   .q_len = 1,
+                                   .qk_dim = i % 2 ? 16 : 1};
+        float out[16];
+        CHECK_SDPA(run_on(1, &desc, &(pd_sdpa_args){floats(16), three_of_the_least, three_of_the_least, .o = out}));
+        CHECK(out[0] == 3 * cases[i / 2].least);
+    }
+}
+
 /* With one key, O is V in another type. */
 TEST(fp8_results_round_to_even_and_saturate) {
     static const float values[] = {1.0625F, 1.1875F, 1.125F + 0x1p-20F, -1e9F, 0x1p-9F, 0x1.8p-16F, 0, NAN};
