@@ -48,7 +48,7 @@ typedef struct {
     pd_sdpa_device device;   /* CUDA means the calling thread's current GPU */
     uint32_t threads;        /* of the CPU; 0 for all that the process may use */
     uint32_t cache_capacity; /* in plans; 0 for 1,024 */
-    const char *plan_dir;    /* where the cache keeps compiled plans between runs; NULL for nowhere */
+    const char *plan_dir;    /* keeps compiled plans between runs, up to cache_capacity new ones a run; may be NULL */
     uint64_t reserved[4];
 } pd_sdpa_config;
 
@@ -189,7 +189,8 @@ typedef struct {
 /* All in the device's memory, and on a GPU aligned to 16 bytes. What the description does not ask for stays NULL.
  *
  * A query that sees no key gets zeros, statistics of -infinity and no gradient. Rows of a padded output beyond their
- * sequence's length are zero; rows between the sequences of a ragged one are undefined. */
+ * sequence's length are zero; rows between the sequences of a ragged one are undefined. On an x86 CPU, magnitudes below
+ * FLT_MIN count as zero. */
 typedef struct {
     const void *q, *k, *v;
     void *o;      /* backward reads these two */

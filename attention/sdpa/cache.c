@@ -29,6 +29,7 @@ struct pd_sdpa_cache {
     pd_sdpa_platform *platform;
     char *dir;
     uint32_t capacity;
+    atomic_ullong n_to_save; /* the plans that have been built for `dir` */
 
     pthread_mutex_t lock;
     pthread_cond_t queued_one, finished_one;
@@ -82,11 +83,13 @@ static bool compiles(const pd_sdpa_platform *platform) {
     return false;
 }
 
-/* Returns whether a saved plan served. */
-static bool load_or_build(const pd_sdpa_cache *cache, entry *e) {
+/* Returns whether a saved plan served. Nothing removes files, so whoever chooses the descriptions could fill the disk
+ * if all were saved. */
+static bool load_or_build(pd_sdpa_cache *cache, entry *e) {
     const bool uses_dir = cache->dir && compiles(cache->platform);
     if (uses_dir && (e->plan = pd_sdpa_read_from(cache->dir, cache->platform, &e->desc, e->backend))) return true;
-    if (pd_sdpa_plan_build(cache->platform, &e->desc, e->backend, &e->plan, &e->failure) == PD_OK && uses_dir)
+    if (pd_sdpa_plan_build(cache->platform, &e->desc, e->backend, &e->plan, &e->failure) == PD_OK && uses_dir &&
+        atomic_fetch_add(&cache->n_to_save, 1) < cache->capacity)
         pd_sdpa_write_to(cache->dir, e->plan);
     return false;
 }
@@ -226,7 +229,10 @@ void pd_sdpa_cache_free(pd_sdpa_cache *cache) {
     pthread_mutex_unlock(&cache->lock);
     for (uint32_t i = 0; i < cache->n_builders; i++) pthread_join(cache->builders[i], NULL);
     for (size_t i = 0; i < N_BUCKETS; i++)
-        while (cache->buckets[i]) drop(cache, cache->buckets[i]);
+        for (entry *e = cache->buckets[i], *next; e; e = next) {
+            next = e->next_in_bucket;
+            drop(cache, e);
+        }
     free(cache->dir);
     free(cache);
 }

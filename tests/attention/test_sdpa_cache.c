@@ -219,6 +219,16 @@ TEST(a_file_that_is_damaged_or_of_another_device_is_rebuilt) {
     pd_buf_free(&file);
 }
 
+TEST(a_run_saves_no_more_new_plans_than_its_cache_holds) {
+    const pd_sdpa_config config = {.cache_capacity = 3, .plan_dir = check_scratch_dir()};
+    for (int run = 0; run < 3; run++) {
+        pd_sdpa_context *context = new_context("card", config);
+        for (int32_t batch = 1; batch <= 10; batch++) CHECK(gets_right_plan(context, batch));
+        CHECK_EQ(pd_sdpa_get_cache_stats(context).loads, 3 * run);
+        free_context(context);
+    }
+}
+
 TEST(a_file_of_format_version_1_does_no_harm) {
     static const char file[] =
         "PDPLAN\0\0\1\0\0\0"
