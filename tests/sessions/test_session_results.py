@@ -147,6 +147,17 @@ def test_a_fork_shares_pages_until_one_side_writes(service):
     assert service.metric("pages") == pages
 
 
+@pytest.mark.parametrize("flags", [[], ["--attention-backend", "native"]], ids=["auto", "native"])
+def test_huge_values_in_a_page_do_not_reach_its_next_owner(start, flags):
+    service = Service(start("--dtype", "bfloat16", "--kv-cache-tokens", 128, *flags))
+    former = service.open()
+    huge = {name: np.sign(array) * 3e38 for name, array in former.draw(128, 0).items()}
+    service.attend([former.request(huge)])
+    former.close()
+    session = service.open()
+    service.run([session.step(n, stats=False) for n in (1, 1, 19, 1)])
+
+
 def test_a_rolling_session_outlasts_the_pool(start):
     service = Service(start("--kv-cache-tokens", 128))
     session = service.open(left_bound=24, rolling=True)
