@@ -8,7 +8,7 @@
 
 enum { ALIGNMENT = 256, CACHED_PLANS = 64, MAX_KEPT_BYTES = 128 << 20, MAX_WORKSPACE_BYTES = 1 << 30 };
 
-/* A pass cannot be stopped, so each is held to seconds. Kernels work in blocks, which small sizes pay for in full. */
+/* A pass cannot be stopped, so its work is bounded. Kernels work in blocks, which small sizes pay for in full. */
 #define MAX_CPU_PRODUCTS 0x1p37
 #define MAX_GPU_PRODUCTS 0x1p44
 enum { LEAST_BLOCK = 16 };
