@@ -158,9 +158,21 @@ static uint32_t reach(pd_languages *pool, survey *s, pd_language language, uint3
     pd_language_state *state = &pool->states.at[language];
     if (state->visit == pool->n_visits) return state->note;
     state->visit = pool->n_visits;
-    PD_PUSH(pool->work, s->states, {language, from_start, state->label ? 0 : UINT32_MAX});
+    PD_PUSH(pool->work, s->states, {language, from_start, state->label ? 0 : UINT32_MAX, false});
     PD_PUSH(pool->work, s->first_way, 0);
     return state->note = s->states.n - 1;
+}
+
+/* States lie in the order of their distance, so those that are nearer have been marked. */
+static void mark_single_lengths(survey *s) {
+    for (uint32_t i = 0; i < s->states.n; i++) {
+        pd_distance *to = &s->states.at[i];
+        to->has_one_length = true;
+        for (uint32_t way = s->first_way.at[i]; way; way = s->ways.at[way].next) {
+            const pd_distance *from = &s->states.at[s->ways.at[way].source];
+            to->has_one_length &= from->has_one_length && from->from_start + 1 == to->from_start;
+        }
+    }
 }
 
 pd_distances pd_language_measure(pd_languages *pool, pd_language language) {
@@ -187,6 +199,7 @@ pd_distances pd_language_measure(pd_languages *pool, pd_language language) {
             s.states.at[source].to_end = s.states.at[queue.at[i]].to_end + 1;
             PD_PUSH(work, queue, source);
         }
+    mark_single_lengths(&s);
     pd_work_free(work, queue.at);
     pd_work_free(work, s.ways.at);
     pd_work_free(work, s.first_way.at);

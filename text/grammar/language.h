@@ -60,6 +60,7 @@ bool pd_language_has(const pd_languages *pool, pd_language language, pd_str text
 typedef struct {
     pd_language state;
     uint32_t from_start, to_end; /* the fewest characters; UINT32_MAX if no text is accepted from here */
+    bool has_one_length;         /* every text that leads here has `from_start` characters */
 } pd_distance;
 
 typedef PD_VECTOR(pd_distance) pd_distances;

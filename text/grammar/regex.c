@@ -207,16 +207,27 @@ static bool is_anchored(const pd_regex_node *root) {
     return true;
 }
 
-/* For the commonest form of all, ^[a-z]{1,500}$. */
+static bool repeats_a_set(const pd_regex_node *node) {
+    return node->kind == PD_REGEX_REPEAT && node->last_child->kind == PD_REGEX_SET;
+}
+
+/* For the commonest forms, such as ^[a-z]{1,500}$ and ^(?=.*\d)[A-Z].{7,63}$, where only the last count varies. */
 static void lift_max_length(pd_regex_node *root, uint32_t *max_length) {
-    pd_regex_node *end = root->last_child->last_child, *repeat = end ? end->previous : NULL;
-    if (root->last_child->previous || !repeat || !repeat->previous || repeat->previous->previous) return;
-    if (repeat->previous->kind != PD_REGEX_START || repeat->kind != PD_REGEX_REPEAT || end->kind != PD_REGEX_END)
-        return;
-    if (repeat->last_child->kind != PD_REGEX_SET || repeat->max == PD_REGEX_UNBOUNDED || repeat->max == repeat->min)
-        return;
-    *max_length = repeat->max;
-    repeat->max = PD_REGEX_UNBOUNDED;
+    pd_regex_node *end = root->last_child->last_child, *last = end ? end->previous : NULL;
+    if (root->last_child->previous || !last || !is_anchored(root) || end->kind != PD_REGEX_END) return;
+    if (!repeats_a_set(last) || last->max == last->min) return;
+    uint64_t length = last->max;
+    for (const pd_regex_node *node = last->previous; node->previous; node = node->previous) {
+        if (node->kind == PD_REGEX_SET)
+            length++;
+        else if (repeats_a_set(node) && node->min == node->max)
+            length += node->min;
+        else if (node->kind != PD_REGEX_AHEAD && node->kind != PD_REGEX_NOT_AHEAD)
+            return;
+    }
+    if (length >= *max_length) return;
+    *max_length = (uint32_t)length;
+    last->max = PD_REGEX_UNBOUNDED;
 }
 
 static pd_language compile(pd_languages *pool, pd_str pattern, bool anywhere, uint32_t *max_length) {

@@ -7,8 +7,8 @@
 
 /* `pattern` is UTF-8. */
 pd_language pd_regex_whole(pd_languages *pool, pd_str pattern);
-/* A caller that can bound the length more cheaply passes `max_length`. If that is set, the language lacks that bound.
- */
+/* A caller that can bound the length more cheaply passes `max_length`, with its mark for no limit. If that is lowered,
+ * the language lacks that bound. */
 pd_language pd_regex_anywhere(pd_languages *pool, pd_str pattern, uint32_t *max_length);
 
 /* Between the parser and the compiler */

@@ -179,8 +179,8 @@ uint32_t pd_spell_counted(pd_nfa *nfa, pd_language language, uint32_t min, uint3
     for (uint32_t i = 0; i < all.n; i++) {
         pd_distance d = all.at[i];
         uint32_t state = state_of(&s, d.state);
-        /* Below the minimum, a state is reached with one count only. Alike limits let such states share masks. */
-        uint32_t needed = d.from_start < min ? 0 : d.to_end;
+        /* A state with one count can be completed always or never. Alike limits let such states share masks. */
+        uint32_t needed = d.has_one_length ? 0 : d.to_end;
         nfa->states.at[state].limit = (uint64_t)d.from_start + d.to_end > max ? -1 : (int32_t)(max - needed);
     }
     pd_work_free(nfa->work, all.at);
