@@ -43,6 +43,7 @@ def usual_cases() -> list[Case]:
         ("long text", SCHEMA, string(minLength=50, maxLength=2000), [json.dumps(STORY * 10)]),
         ("email", SCHEMA, string(format="email"), ['"ada.lovelace@analytical-engines.example.org"']),
         ("regex", REGEX, r"[A-Z][\w ,]{0,500}\.", [STORY]),
+        ("free text", REGEX, r"[\s\S]*", [STORY]),
     ]
 
 

@@ -8,6 +8,7 @@ import re
 
 import jsonschema
 import pytest
+from tokenizers import Tokenizer
 
 from support.grammar_driver import CHOICE, REGEX, SCHEMA, Grammars
 from support.sample_text import training_text
@@ -46,6 +47,20 @@ def grammars(build_dir, tmp_path_factory):
 @pytest.fixture(scope="module")
 def fallback_grammars(build_dir, tmp_path_factory):
     yield from start(build_dir, tmp_path_factory.mktemp("fallback"), "gemma3")
+
+
+@pytest.fixture(scope="module")
+def odd_grammars(build_dir, tmp_path_factory):
+    """Its tokens have every length, and so many have quotes that masks for those are stored too."""
+    rng, folder = random.Random(0), tmp_path_factory.mktemp("odd")
+    marks = ["".join(rng.choices('"\\{}[]:,!', k=rng.randint(2, 9))) for _ in range(6000)]
+    write_tokenizer("llama3", folder, 5000, marks)
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer.add_tokens(["".join(rng.choices("xyz", k=n)) for n in range(2, 100)])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    grammars = Grammars(build_dir, folder)
+    yield grammars
+    grammars.driver.close()
 
 
 def validator(schema):
@@ -87,6 +102,9 @@ CASES = [
     (STRING | {"format": "email", "pattern": NO_DOUBLE_A}, ["a.b@c.de", "aa@c.de", "x@c.de", "a.de"]),
     (STRING | {"format": "cuid2", "pattern": "^[a-z]{2}$"}, ["ab", "a"]),
     (STRING | {"pattern": "^[a-z]{2,9999999}$"}, ["a", "a" * 500]),
+    (STRING | {"pattern": "^.{70,90}$"}, ["x" * n for n in (69, 70, 90, 91)]),
+    (STRING | {"pattern": "^a(bcd|e)f{2,}$", "maxLength": 6}, ["aeffff", "aefffff", "abcdff", "abcdfff"]),
+    (STRING | {"pattern": r"^(?=.*\d)[A-Z]a{2}.{1,999999}$"}, ["Aaa1", "Aaab", "Aaa", "Aaa" + "1" * 500]),
     (STRING | {"format": "date"}, ["2000-02-29", "1900-02-29", "2023-04-31", "2023-12-31"]),
     (STRING | {"format": "ipv6"}, ["::", "::1", "1:2:3:4:5:6:7:8", "fe80::1:2", "1::2::3", "1:2:3:4:5:6:7"]),
     (STRING | {"format": "uuid4"}, ["123e4567-e89b-42d3-a456-426614174000"]),
@@ -246,6 +264,8 @@ PATTERNS = [
     r"(?!^b)a?(?=b|$)[ab1]*",
     r"[é-😀]+\Z",
     r"^[ab]{1,3}$",
+    r"^(?!.*1$)a-{1}(?=b).{0,1}$",
+    r"^a?[ab]{1,2}$",
 ]
 
 
@@ -257,6 +277,18 @@ def test_patterns_mean_what_they_do_to_python(grammars, pattern):
     assert verdicts == [bool(re.search(pattern, text)) for text in texts]
     samples = grammars.samples(REGEX, pattern, 40)
     assert samples and all(re.fullmatch(pattern, text, flags) for text in samples for flags in (0, re.ASCII))
+
+
+def test_a_long_count_compiles_whatever_the_tokens_lengths(odd_grammars):
+    texts = [json.dumps("x" * n) for n in (99, 100, 500, 501)]
+    for schema in ({"pattern": "^.{100,500}$"}, {"pattern": "^.{100,}$", "maxLength": 500}):
+        assert odd_grammars.accepts(SCHEMA, STRING | schema, texts) == [False, True, True, False]
+
+
+@pytest.mark.parametrize("pattern", [r"[\s\S]{1,30}", r'[^"]{0,9}"[^\\]{0,9}\\.{0,9}', r'([^"]{0,3}"){3}[^"]*'])
+def test_masks_of_plain_text_heed_quotes(odd_grammars, pattern):
+    samples = odd_grammars.samples(REGEX, pattern, 20)
+    assert samples and all(re.fullmatch(pattern, text) for text in samples)
 
 
 def test_unicode_categories(grammars):

@@ -232,11 +232,13 @@ static pd_draft_machine gather(builder *b, uint32_t start) {
         .n_map_bytes = b->maps.entries.n * 256,
         .n_returns = returns.n,
         .is_text = pd_work_alloc(b->work, b->states.n, sizeof *draft.is_text),
+        .is_outer = pd_work_alloc(b->work, b->states.n, sizeof *draft.is_outer),
         .room = pd_work_alloc(b->work, b->states.n, sizeof *draft.room),
     };
     for (size_t i = 0; i < b->maps.entries.n; i++) memcpy(draft.machine.maps + i * 256, b->maps.entries.at[i].key, 256);
     for (uint32_t id = 0, n_words; id < b->states.n; id++) {
         const uint32_t *words = words_of(&b->subsets, id, &n_words);
+        draft.is_outer[id] = words[0] == 0;
         for (uint32_t i = 1; i < n_words; i++) {
             draft.is_text[id] |= b->nfa->states.at[words[i]].is_text;
             draft.room[id] = PD_MAX(draft.room[id], b->nfa->states.at[words[i]].limit);

@@ -23,6 +23,7 @@ typedef struct {
     const pd_draft_machine *draft;
     const pd_vocabulary *vocabulary;
 
+    const bool *is_stored;          /* by state: whether its masks are being made */
     uint64_t *hashes, *next_hashes; /* by state */
     uint64_t *weights;              /* by move: the sum of a random number for each of its bytes */
     pd_ids changing;
@@ -45,16 +46,18 @@ static uint32_t end_of_moves(const pd_draft_machine *draft, uint32_t state) {
 }
 
 /* Sums, unlike sequences, do not depend on how a state's bytes are cut into moves. */
-static void start_hashes(maker *m) {
+static void start_hashes(maker *m, bool with_quotes) {
     const pd_draft_machine *draft = m->draft;
     uint64_t(*sums)[256] = pd_work_alloc(m->work, draft->n_map_bytes / 256, sizeof *sums);
     pd_work_spend(m->work, draft->n_map_bytes + (size_t)draft->n_moves);
+    m->is_stored = with_quotes ? draft->is_outer : draft->is_text;
+    m->depth = m->changing.n = 0;
     for (uint32_t i = 0; i < draft->n_map_bytes; i++)
-        if (i % 256 != '"' && i % 256 != '\\' && i % 256 != PD_END_OF_REPLY)
+        if ((with_quotes || (i % 256 != '"' && i % 256 != '\\')) && i % 256 != PD_END_OF_REPLY)
             sums[i / 256][draft->machine.maps[i]] += pd_random_at(0, i % 256);
     for (uint32_t state = 0; state < draft->n_states; state++) {
-        m->hashes[state] = draft->is_text[state] ? 0 : pd_random_at(1, state);
-        if (draft->is_text[state]) PD_PUSH(m->work, m->changing, state);
+        m->hashes[state] = m->is_stored[state] ? 0 : pd_random_at(1, state);
+        if (m->is_stored[state]) PD_PUSH(m->work, m->changing, state);
         const pd_machine_state *s = &draft->machine.states[state];
         for (uint32_t i = s->first_move; i < end_of_moves(draft, state); i++)
             m->weights[i] = sums[s->map / 256][i - s->first_move + 1];
@@ -160,7 +163,7 @@ static void store_trie(maker *m, pd_trie_kind kind, pd_state_masks *of_state) {
     deepen_hashes(m, m->vocabulary->tries[kind].depth);
     for (uint32_t state = 0; state < m->draft->n_states; state++) {
         of_state[state].room = m->draft->room[state];
-        if (!m->draft->is_text[state]) continue;
+        if (!m->is_stored[state]) continue;
         uint32_t n_known = known.entries.n, id = pd_intern(m->work, &known, &m->hashes[state], sizeof *m->hashes);
         if (id == n_known) known.entries.at[id].value = make_layers(m, state);
         of_state[state].first_layer[kind] = known.entries.at[id].value;
@@ -176,8 +179,11 @@ void pd_store_masks(pd_work *work, const pd_draft_machine *draft, const pd_vocab
     m.weights = pd_work_alloc(work, draft->n_moves, sizeof *m.weights);
     pd_state_masks *of_state = pd_work_alloc(work, draft->n_states, sizeof *of_state);
     PD_PUSH(work, m.layers, {0});
-    start_hashes(&m);
+    start_hashes(&m, false);
     for (pd_trie_kind kind = 0; kind < PD_TRIE_QUOTING; kind++) store_trie(&m, kind, of_state);
+    /* Within JSON, a quote cuts a walk short. In reasoning and other plain text it is a character like any other. */
+    start_hashes(&m, true);
+    store_trie(&m, PD_TRIE_QUOTING, of_state);
 
     size_t mask_bytes = vocabulary->n_words * sizeof *out->words;
     char *words = pd_work_alloc(work, m.masks.entries.n, mask_bytes);

@@ -15,7 +15,7 @@ typedef struct {
 } pd_mask_layer;
 
 typedef struct {
-    uint32_t first_layer[PD_N_STORED_TRIES]; /* 0: walk that trie */
+    uint32_t first_layer[PD_N_TRIES]; /* 0: walk that trie */
     int32_t room;
 } pd_state_masks;
 

@@ -155,7 +155,7 @@ void pd_matcher_fill_mask(const pd_matcher *matcher, uint32_t *mask) {
     memset(mask, 0, vocabulary->n_words * sizeof *mask);
     for (int kind = 0; kind < PD_N_TRIES; kind++) {
         walker w = {grammar->machine, vocabulary->tries[kind].nodes, matcher->frames, mask};
-        if (kind < PD_N_STORED_TRIES && stored->first_layer[kind])
+        if (stored->first_layer[kind])
             add_layers(grammar, &grammar->masks.layers[stored->first_layer[kind]],
                        (int64_t)stored->room - at.position.count, mask);
         else

@@ -12,7 +12,6 @@ enum { PD_MAX_TOKEN_BYTES = 255, PD_MAX_MARKERS = 8 }; /* a longer token is neve
  * to. Whether the others may follow in a string depends on its state and count alone, so their masks can be stored.
  * They are parted by length because states that allow the same short tokens are far more common than equal ones. */
 typedef enum { PD_TRIE_SHORT, PD_TRIE_LONG, PD_TRIE_QUOTING, PD_N_TRIES } pd_trie_kind;
-enum { PD_N_STORED_TRIES = PD_TRIE_QUOTING };
 
 /* A node's children lie side by side. Of tokens with equal bytes, all but one are childless twins. */
 typedef struct {
