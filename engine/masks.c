@@ -8,7 +8,8 @@ static bool is_empty(const uint32_t *mask, uint32_t n_words) {
 static bool fill_mask(pd_seq *seq, uint32_t *mask, uint32_t n_words) {
     pd_constraint *constraint = seq->constraint;
     if (!constraint->ops->fill_mask(constraint, mask, n_words)) return false;
-    bool may_end = constraint->ops->state(constraint) != PD_OUTPUT_INCOMPLETE, lost_a_token = false;
+    bool may_end = seq->n_sampled > seq->job->min_tokens && constraint->ops->state(constraint) != PD_OUTPUT_INCOMPLETE;
+    bool lost_a_token = false;
     for (uint32_t i = 0; i < seq->job->n_endings; i++) {
         uint32_t token = (uint32_t)seq->job->endings[i].token, bit = 1U << token % 32;
         lost_a_token |= !may_end && pd_mask_has(mask, token);

@@ -173,8 +173,11 @@ def test_drafts_obey_a_constraint_up_to_its_end(pair, device):
         assert choice["finish_reason"] == "stop"
 
 
-def test_a_stop_token_that_the_constraint_needs_is_a_bad_request(pair):
-    body = {"prompt": "a", "max_tokens": 40, "structured_outputs": {"regex": "a{20}bc"}, "stop_token_ids": [ord("b")]}
+@pytest.mark.parametrize(
+    "fields", [{"guided_regex": "a{20}bc"}, {"guided_regex": "a{20}b?", "min_tokens": 21}], ids=["form", "min_tokens"]
+)
+def test_a_stop_token_that_the_constraint_needs_is_a_bad_request(pair, fields):
+    body = {"prompt": "a", "max_tokens": 40, "stop_token_ids": [ord("b")]} | fields
     for daemon in pair:
         response = daemon.post("/v1/completions", body)
         assert response.status == 400
