@@ -164,6 +164,16 @@ def test_a_strict_tool_leaves_the_choice_to_the_model(thinker):
     assert {"call" if check_calls(message) else message["content"] for message in found} == {"call", "yes", "no"}
 
 
+def test_content_cannot_pass_for_a_call(thinker):
+    as_call = {"name": {"const": "weather"}, "parameters": {"const": {}}}
+    schema = {"type": "object", "properties": as_call, "required": ["name"]}
+    bias = HURRY | {str(ord(",")): 5}
+    found = messages(thinker, 16, tools=STRICT_TOOLS, response_format=formatted(schema), logit_bias=bias)
+    assert any(message["content"] for message in found)
+    for message in found:
+        assert check_calls(message) or json.loads(message["content"])["name"] == "weather"
+
+
 def test_a_tool_that_is_not_strict_may_have_any_schema(thinker):
     loose = {"type": "function", "function": {"name": "f", "parameters": {"if": {}}, "strict": False}}
     for message in messages(thinker, tools=[loose], tool_choice="required"):

@@ -131,10 +131,16 @@ static uint32_t key_end(const object *o, pd_term value, uint32_t next) {
 /* Only as Pydantic writes a dictionary with constrained keys: every key matches the one pattern. */
 static pd_language patterned_keys(const object *o, void *only, uint32_t next) {
     pd_languages *pool = &o->schemas->nfa->languages;
-    pool->work->place = o->term.at[0];
     pd_language matching = pd_regex_anywhere(pool, pd_str_of(json_object_iter_key(only)), NULL);
     uint32_t label = key_end(o, pd_term_of_one(o->schemas, json_object_iter_value(only)), next);
     return pd_language_and(pool, pd_language_at_least(pool, 0, label), matching);
+}
+
+static uint32_t count_rules_for_others(const object *o) {
+    uint32_t count = 0;
+    for (const json_t *const *schema = o->term.at; schema < o->term.at + o->term.n; schema++)
+        count += json_object_get(*schema, "additionalProperties") || json_object_get(*schema, "patternProperties");
+    return count;
 }
 
 /* Each key's label is the state after it. */
@@ -143,8 +149,9 @@ static pd_language other_keys(const object *o, uint32_t next) {
     for (uint32_t i = 0; i < o->term.n; i++) {
         json_t *patterns = json_object_get(o->term.at[i], "patternProperties");
         if (!json_object_size(patterns)) continue;
-        if (json_object_size(patterns) > 1 || o->term.n > 1 || o->names.entries.n)
+        if (json_object_size(patterns) > 1 || count_rules_for_others(o) > 1 || o->names.entries.n)
             refuse(pool->work, o->term, "patternProperties", ", except as a dictionary's one pattern");
+        pool->work->place = o->term.at[i];
         return patterned_keys(o, json_object_iter(patterns), next);
     }
     if (!wants_others(o)) return PD_NO_TEXT;

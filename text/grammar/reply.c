@@ -77,7 +77,7 @@ static uint32_t arguments_of(builder *b, size_t index) {
         schema = json_true();
     else if (!schema || json_is_null(schema))
         schema = pd_work_keep(work, json_pack("{s:{}}", "properties"));
-    return pd_schema_compile(&b->schemas, schema, true);
+    return pd_schema_compile(&b->schemas, schema, pd_work_keep(work, json_pack("{s:s}", "type", "object")));
 }
 
 /* One rule for {"name": ..., "arguments": ...}, in which the name leads to its own tool's arguments. */
@@ -144,6 +144,15 @@ static pd_language as_content(builder *b, pd_language language, bool follows_rea
     return b->form && b->form->may_be_bare ? without_beginning(b, language, SPACE "*\\{") : language;
 }
 
+/* The parser takes a bare object for a call only if it has one of these keys. */
+static uint32_t json_content(builder *b) {
+    const char *others = "^(?!(parameters|arguments)$)";
+    const json_t *no_call = NULL;
+    if (b->form && b->form->may_be_bare)
+        no_call = pd_work_keep(b->nfa->work, json_pack("{s:{s:s}}", "propertyNames", "pattern", others));
+    return pd_schema_compile(&b->schemas, b->spec->content.value, no_call);
+}
+
 typedef struct {
     uint32_t json, calls; /* states, or PD_NO_STATE */
     pd_language text;
@@ -172,7 +181,7 @@ static answers build_answers(builder *b) {
     if (b->form && spec->must_call) return a;
     if (spec->content.field) b->nfa->work->field = spec->content.field;
     if (spec->content.kind == PD_CONTENT_SCHEMA)
-        a.json = noted(b, pd_nfa_call(b->nfa, pd_schema_compile(&b->schemas, spec->content.value, false), b->end));
+        a.json = noted(b, pd_nfa_call(b->nfa, json_content(b), b->end));
     else
         a.text = plain_content(b);
     return a;

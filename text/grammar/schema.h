@@ -58,8 +58,8 @@ typedef struct {
     PD_VECTOR(pd_pending_rule) pending;
 } pd_schemas;
 
-/* values.c. These return a state for pd_nfa_call. */
-uint32_t pd_schema_compile(pd_schemas *schemas, const json_t *root, bool is_object);
+/* values.c. These return a state for pd_nfa_call. `also`, which may be NULL, is a schema for the outermost value. */
+uint32_t pd_schema_compile(pd_schemas *schemas, const json_t *root, const json_t *also);
 uint32_t pd_term_value(pd_schemas *schemas, pd_term term);
 
 /* scalars.c. Adds calls to `value`. `listed` is what pd_case_values gave, or NULL if nothing is. */

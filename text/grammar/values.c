@@ -51,12 +51,12 @@ uint32_t pd_term_value(pd_schemas *schemas, pd_term term) {
     return value;
 }
 
-uint32_t pd_schema_compile(pd_schemas *schemas, const json_t *root, bool is_object) {
+uint32_t pd_schema_compile(pd_schemas *schemas, const json_t *root, const json_t *also) {
     pd_work *work = schemas->nfa->work;
     pd_json_list list = {0};
     work->root = root;
     PD_PUSH(work, list, root);
-    if (is_object) PD_PUSH(work, list, pd_work_keep(work, json_pack("{s:s}", "type", "object")));
+    if (also) PD_PUSH(work, list, also);
     uint32_t value = pd_term_value(schemas, pd_term_of(schemas, &list));
     while (schemas->pending.n) {
         pd_pending_rule rule = schemas->pending.at[--schemas->pending.n];
