@@ -135,6 +135,10 @@ CASES = [
         [{"b": 1}, {"a": 1}, {"ab": 1, "b": 1, "abc": "x", "": ""}, {"b": 1, "a": "x"}, {"b": 1, "c": "x"}],
     ),
     ({"type": "object", "required": ["a"], "propertyNames": {"maxLength": 2}}, [{"a": 1, "bc": 2}, {"a": 1, "bcd": 2}]),
+    (
+        {"allOf": [{"type": "object", "maxProperties": 1}, {"patternProperties": {"^a": INTEGER}}]},
+        [{"ab": 1}, {"ab": "x"}, {"a": 1, "ab": 1}],
+    ),
     ({"type": "object", "minProperties": 1, "maxProperties": 2}, [dict.fromkeys("abc"[:n]) for n in range(4)]),
     (
         {"allOf": [record(a=INTEGER | {"minimum": 3}), record(a={"maximum": 4}, b=STRING)]},
@@ -160,6 +164,38 @@ def test_keywords(grammars, schema, documents):
     for ascii_only in (True, False):
         texts = [json.dumps(document, ensure_ascii=ascii_only) for document in documents]
         assert grammars.accepts(SCHEMA, schema, texts) == expected
+
+
+SAFE_INTEGER = INTEGER | {"minimum": 1 - 2**53, "maximum": 2**53 - 1}
+BEGINS_AND_ENDS = [{"pattern": "^ab.*"}, {"pattern": r".*\.c$"}]
+ZODS_HOST = (
+    r"^(?=.{1,253}\.?$)[a-zA-Z0-9](?:[a-zA-Z0-9-]{0,61}[a-zA-Z0-9])?"
+    r"(?:\.[a-zA-Z0-9](?:[-0-9a-zA-Z]{0,61}[0-9a-zA-Z])?)*\.?$"
+)
+ZODS_TIME = r"^(?:[01]\d|2[0-3]):[0-5]\d(?::[0-5]\d(?:\.\d+)?)?$"
+ZODS_BASE64URL = {"format": "base64url", "contentEncoding": "base64url", "pattern": "^[A-Za-z0-9_-]*$"}
+
+# With what they admit and what not, since jsonschema checks few of these formats, or reads them in another way.
+FORMATS = {
+    "startsWith.endsWith": (STRING | {"format": "ends_with", "allOf": BEGINS_AND_ENDS}, ["ab.c"], ["ab", "a.c"]),
+    "iso.time": (STRING | {"format": "time", "pattern": ZODS_TIME}, ["09:30", "09:30:00.5"], ["09:30:00Z"]),
+    "time with a pattern": (STRING | {"format": "time", "pattern": "^0"}, ["09:30:00Z"], ["19:30:00Z", "0"]),
+    "hostname": (STRING | {"format": "hostname", "pattern": ZODS_HOST}, ["a.example"], ["a..b", "-a"]),
+    "base64url": (STRING | ZODS_BASE64URL, ["a-_"], ["a+"]),
+    "base64url with a pattern": (STRING | {"format": "base64url", "pattern": "^a"}, ["abcd"], ["a!", "bcde"]),
+    "Zod 3's base64": (STRING | {"contentEncoding": "base64"}, ["YQ==", ""], ["a", "a b!"]),
+    "uuid8": (STRING | {"format": "uuid8"}, ["123e4567-e89b-82d3-a456-426614174000"], [""]),
+    "int": (SAFE_INTEGER | {"format": "int64"}, [2**53 - 1], [2**53]),
+    "int32": (NUMBER | {"format": "int32"}, [-(2**31), 2**31 - 1], [2**31, -1 - 2**31, 0.5]),
+    "uint64": (INTEGER | {"format": "uint64", "exclusiveMinimum": 0}, [1, 2**64 - 1], [0, 2**64]),
+    "double": (NUMBER | {"format": "double"}, [0.5], [""]),
+}
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_formats_as_zod_and_openapi_write_them(grammars, name):
+    schema, good, bad = FORMATS[name]
+    assert grammars.accepts(SCHEMA, schema, list(map(json.dumps, good + bad))) == [x in good for x in good + bad]
 
 
 def test_ranges_of_numbers(grammars):
@@ -326,7 +362,13 @@ REFUSALS = [
     (SCHEMA, {"minProperties": 2}, '"minProperties"'),
     (SCHEMA, {"required": ["a"], "maxProperties": 2}, '"maxProperties"'),
     (SCHEMA, record(a=STRING) | {"patternProperties": {"a": INTEGER}}, '"patternProperties"'),
+    (SCHEMA, {"allOf": [{"additionalProperties": STRING}, {"patternProperties": {"a": {}}}]}, '"patternProperties"'),
     (SCHEMA, {"format": "sonnet"}, '"sonnet"'),
+    (SCHEMA, {"format": "json-pointer", "pattern": "a"}, '"json-pointer"'),
+    (SCHEMA, {"contentEncoding": "base32"}, '"contentEncoding" "base32"'),
+    (SCHEMA, {"contentMediaType": "application/json", "contentSchema": {}}, '"contentSchema"'),
+    (SCHEMA, {"allOf": [{"multipleOf": 999}, {"multipleOf": 2}]}, '"multipleOf"'),
+    (SCHEMA, {"enum": [1, float(2**64 - 1)]}, "beyond 64 bits"),
     (SCHEMA, {"oneOf": [INTEGER, NUMBER]}, '"oneOf"'),
     (SCHEMA, {"oneOf": [{"const": 1}, {"const": 1.0}]}, '"oneOf"'),
     (SCHEMA, {"oneOf": [record([], t={"const": 1}), record([], t={"const": 2})]}, '"oneOf"'),

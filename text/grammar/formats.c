@@ -44,35 +44,54 @@
 #define BASE64(digit) "(" digit "{4})*(" digit "[AQgw]==|" digit "{2}[AEIMQUYcgkosw048]=)?"
 
 static const pd_format formats[] = {
-    {"date", DATE, 0, false},
-    {"time", CLOCK ZONE, 0, true},
-    {"date-time", DATE "T" CLOCK ZONE, 0, false},
-    {"duration", DURATION, 0, false},
-    {"uuid", UUID(HEX, HEX), 0, false},
-    {"uuid1", UUID("1", RFC_VARIANT), 0, false},
-    {"uuid3", UUID("3", RFC_VARIANT), 0, false},
-    {"uuid4", UUID("4", RFC_VARIANT), 0, false},
-    {"uuid5", UUID("5", RFC_VARIANT), 0, false},
-    {"uuid7", UUID("7", RFC_VARIANT), 0, false},
-    {"ipv4", IPV4, 0, false},
-    {"ipv6", IPV6, 0, false},
-    {"ipvanyaddress", IPV4 "|" IPV6, 0, false},
-    {"hostname", HOST, 63, false},
-    {"email", EMAIL, 64, false},
-    {"uri", URI, 0, false},
-    {"uri-reference", URI "|(/" PATH_PART "+)+/?" QUERY, 0, false},
-    {"base64", BASE64("[A-Za-z0-9+/]"), 0, false},
-    {"byte", BASE64("[A-Za-z0-9+/]"), 0, false},
-    {"base64url", BASE64("[A-Za-z0-9_-]"), 0, true},
-    {"binary", NULL, 0, false},
-    {"password", NULL, 0, false},
-    {"path", NULL, 0, false},
-    {"file-path", NULL, 0, false},
-    {"directory-path", NULL, 0, false},
+    {"date", DATE, 0, NULL},
+    {"time", CLOCK ZONE, 0, "^(?:[01]\\d|2[0-3]):[0-5]\\d"},
+    {"date-time", DATE "T" CLOCK ZONE, 0, NULL},
+    {"duration", DURATION, 0, NULL},
+    {"uuid", UUID(HEX, HEX), 0, NULL},
+    {"uuid1", UUID("1", RFC_VARIANT), 0, NULL},
+    {"uuid3", UUID("3", RFC_VARIANT), 0, NULL},
+    {"uuid4", UUID("4", RFC_VARIANT), 0, NULL},
+    {"uuid5", UUID("5", RFC_VARIANT), 0, NULL},
+    {"uuid6", UUID("6", RFC_VARIANT), 0, NULL},
+    {"uuid7", UUID("7", RFC_VARIANT), 0, NULL},
+    {"uuid8", UUID("8", RFC_VARIANT), 0, NULL},
+    {"ipv4", IPV4, 0, NULL},
+    {"ipv6", IPV6, 0, NULL},
+    {"ipvanyaddress", IPV4 "|" IPV6, 0, NULL},
+    {"hostname", HOST, 63, NULL},
+    {"email", EMAIL, 64, NULL},
+    {"uri", URI, 0, NULL},
+    {"uri-reference", URI "|(/" PATH_PART "+)+/?" QUERY, 0, NULL},
+    {"base64", BASE64("[A-Za-z0-9+/]"), 0, NULL},
+    {"byte", BASE64("[A-Za-z0-9+/]"), 0, NULL},
+    {"base64url", BASE64("[A-Za-z0-9_-]"), 0, "^[A-Za-z0-9_-]*$"},
+    {"binary", NULL, 0, NULL},
+    {"password", NULL, 0, NULL},
+    {"path", NULL, 0, NULL},
+    {"file-path", NULL, 0, NULL},
+    {"directory-path", NULL, 0, NULL},
 };
 
 const pd_format *pd_format_find(pd_str name) {
     for (size_t i = 0; i < PD_COUNT(formats); i++)
         if (pd_str_is(name, formats[i].name)) return &formats[i];
     return NULL;
+}
+
+bool pd_format_is_lacking(pd_str name) {
+    static const char *const names[] = {"idn-email",    "idn-hostname",          "iri",   "iri-reference",
+                                        "json-pointer", "relative-json-pointer", "regex", "uri-template"};
+    for (size_t i = 0; i < PD_COUNT(names); i++)
+        if (pd_str_is(name, names[i])) return true;
+    return false;
+}
+
+int pd_format_integer_bits(pd_str name, bool *is_signed) {
+    static const char *const names[] = {"int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"};
+    for (size_t i = 0; i < PD_COUNT(names); i++) {
+        *is_signed = i % 2 == 0;
+        if (pd_str_is(name, names[i])) return 8 << i / 2;
+    }
+    return 0;
 }

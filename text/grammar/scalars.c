@@ -65,16 +65,26 @@ static void match(pd_schemas *schemas, strings *s, pd_str pattern, bool as_whole
     s->max = PD_MIN(s->max, known->max_length);
 }
 
-static void heed_keywords(pd_schemas *schemas, strings *s, const json_t *schema) {
+static bool has_pattern_that_begins(pd_work *work, pd_term term, const char *beginning) {
+    size_t size = strlen(beginning);
+    pd_work_spend(work, 10 * (size_t)term.n);
+    for (uint32_t i = 0; i < term.n; i++) {
+        const json_t *pattern = json_object_get(term.at[i], "pattern");
+        if (pattern && strncmp(json_string_value(pattern), beginning, size) == 0) return true;
+    }
+    return false;
+}
+
+/* Zod names formats of its own and spells them out as patterns, which it moves into an allOf if there are several. */
+static void heed_format(pd_schemas *schemas, strings *s, pd_term term, const json_t *schema, const char *keyword) {
     pd_work *work = schemas->nfa->work;
-    const json_t *pattern = json_object_get(schema, "pattern"), *name = json_object_get(schema, "format");
-    const pd_format *format = name ? pd_format_find(pd_json_text(name)) : NULL;
-    work->place = schema;
-    /* Zod spells out its own formats as patterns. */
-    if (name && !format && !pattern)
-        pd_work_fail(work, PD_UNSUPPORTED, "the \"format\" \"%.*s\" is not supported", PD_QUOTED(pd_json_text(name)));
-    if (pattern) match(schemas, s, pd_json_text(pattern), false);
-    if (!format || !format->pattern || (pattern && format->yields_to_pattern)) return;
+    const json_t *value = json_object_get(schema, keyword);
+    if (!value) return;
+    pd_str name = pd_json_text(value);
+    const pd_format *format = pd_format_find(name);
+    if (!format && (pd_format_is_lacking(name) || !has_pattern_that_begins(work, term, "")))
+        pd_work_fail(work, PD_UNSUPPORTED, "the \"%s\" \"%.*s\" is not supported", keyword, PD_QUOTED(name));
+    if (!format || !format->pattern || (format->zods && has_pattern_that_begins(work, term, format->zods))) return;
     match(schemas, s, pd_str_of(format->pattern), true);
     if (format->max_length) s->max = PD_MIN(s->max, format->max_length);
 }
@@ -88,7 +98,13 @@ static strings case_strings(pd_schemas *schemas, pd_term term, const pd_json_lis
     if (!(pd_case_types(term) & PD_TYPE_STRING) || (listed && !words.n)) return (strings){.language = PD_NO_TEXT};
     strings s = {listed ? pd_language_any_of(pool, &words) : PD_ANY_TEXT, pd_case_min(term, "minLength"),
                  pd_case_max(term, "maxLength")};
-    for (uint32_t i = 0; i < term.n; i++) heed_keywords(schemas, &s, term.at[i]);
+    for (uint32_t i = 0; i < term.n; i++) {
+        const json_t *pattern = json_object_get(term.at[i], "pattern");
+        pool->work->place = term.at[i];
+        if (pattern) match(schemas, &s, pd_json_text(pattern), false);
+        heed_format(schemas, &s, term, term.at[i], "format");
+        heed_format(schemas, &s, term, term.at[i], "contentEncoding");
+    }
     return s;
 }
 
@@ -142,22 +158,38 @@ static pd_bound case_bound(pd_term term, const char *keyword, const char *exclus
     return (pd_bound){sign * bound.value, bound.is_exclusive};
 }
 
+static void heed_integer_format(pd_number_range *range, const json_t *format) {
+    bool is_signed;
+    int n_bits = format ? pd_format_integer_bits(pd_json_text(format), &is_signed) : 0;
+    if (!n_bits) return;
+    long double end = ldexpl(1, n_bits - is_signed), least = is_signed ? -end : 0;
+    if (range->low.value < least) range->low = (pd_bound){least, false};
+    if (range->high.value >= end) range->high = (pd_bound){end, true};
+    range->has_fractions = false;
+}
+
+static uint32_t common_divisor(uint32_t a, uint32_t b) { return b ? common_divisor(b, a % b) : a; }
+
+static void heed_multiple(pd_work *work, pd_number_range *range, const json_t *number) {
+    if (!number) return;
+    double value = json_number_value(number);
+    uint32_t divisor = value == floor(value) && value <= PD_MAX_DIVISOR ? (uint32_t)value : 0;
+    if (divisor && range->divisor) divisor *= range->divisor / common_divisor(range->divisor, divisor);
+    if (!divisor || divisor > PD_MAX_DIVISOR)
+        pd_work_fail(work, PD_UNSUPPORTED, "\"multipleOf\" is not supported, except as an integer up to %d",
+                     PD_MAX_DIVISOR);
+    range->divisor = divisor;
+    range->has_fractions = false;
+}
+
 static pd_number_range case_range(pd_work *work, pd_term term) {
     pd_number_range range = {case_bound(term, "minimum", "exclusiveMinimum", 1),
                              case_bound(term, "maximum", "exclusiveMaximum", -1),
                              pd_case_types(term) & PD_TYPE_FRACTION, 0};
     for (uint32_t i = 0; i < term.n; i++) {
-        double divisor = json_number_value(json_object_get(term.at[i], "multipleOf")), common = divisor;
-        if (divisor == 0) continue;
-        while (range.divisor && divisor == floor(divisor) && common <= PD_MAX_DIVISOR &&
-               fmod(common, range.divisor) != 0)
-            common += divisor;
         work->place = term.at[i];
-        if (common != floor(common) || common > PD_MAX_DIVISOR)
-            pd_work_fail(work, PD_UNSUPPORTED, "\"multipleOf\" is not supported, except as an integer up to %d",
-                         PD_MAX_DIVISOR);
-        range.divisor = (uint32_t)common;
-        range.has_fractions = false;
+        heed_integer_format(&range, json_object_get(term.at[i], "format"));
+        heed_multiple(work, &range, json_object_get(term.at[i], "multipleOf"));
     }
     return range;
 }
@@ -178,6 +210,8 @@ static pd_language number_word(pd_languages *pool, const json_t *number) {
     char text[32];
     pd_buf spelt = {0};
     pd_work_spend(pool->work, json_is_real(number) ? 1000 : 50);
+    if (fabs(json_real_value(number)) >= 0x1p63) /* it may be an integer that was rounded when it was read */
+        pd_work_fail(pool->work, PD_UNSUPPORTED, "a number beyond 64 bits is not supported in \"enum\" or \"const\"");
     if (json_is_integer(number))
         pd_buf_printf(&spelt, "%" PRId64, (int64_t)json_integer_value(number));
     else
