@@ -236,6 +236,30 @@ def test_speculation_and_preemption_keep_the_form(serve, model):
     assert 0 < accepted < drafted and metrics["vllm:num_preemptions_total"] > 0
 
 
+def test_speculation_changes_no_reasoning_or_call(serve, model):
+    flags = ["--load-format=dummy", "--dtype=float32", "--reasoning-parser=qwen3", "--tool-call-parser=hermes"]
+    plain = serve(model, *flags)
+    fast = serve(model, *flags, "--kv-cache-tokens=512", "--block-size=16", "--speculative-config", NGRAM)
+    ask = WILD | {"messages": QUESTION, "tools": TOOLS[:1], "tool_choice": "required", "n": 4, "max_tokens": 300}
+    ask["logit_bias"] = favouring("<think>") | {str(MARKERS["</think>"]): 9, str(END_OF_TURN): -3}
+
+    def outline(choice):
+        message = choice["message"]
+        calls = [call["function"] for call in message.get("tool_calls") or []]
+        tokens = [entry["token"] for entry in choice["logprobs"]["content"]]
+        return message.get("reasoning_content"), calls, message["content"], tokens, choice["finish_reason"]
+
+    for fields in ({"frequency_penalty": 0.05}, {"stop": ['"F"'], "min_tokens": 150}):
+        expected, found = (
+            list(map(outline, whole(daemon, CHAT, logprobs=True, **ask | fields)["choices"]))
+            for daemon in (plain, fast)
+        )
+        assert found == expected
+        assert any(reasoning and calls for reasoning, calls, *_ in found)
+    metrics = fast.metrics()
+    assert metrics["vllm:spec_decode_num_accepted_tokens_total"] > 50 and metrics["vllm:num_preemptions_total"] > 0
+
+
 def test_slow_patterns_hold_up_neither_known_ones_nor_the_end(serve, model):
     daemon = serve(model, "--load-format=dummy")
     assert set(texts(daemon, guided_regex="ab")) == {"ab"}
