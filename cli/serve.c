@@ -21,7 +21,7 @@ static pd_status serve(const pd_serve_options *options, pd_error *err) {
     PD_TRY(pd_server_new(&config, &server, err));
     pd_served_model served = {.options = options};
     pd_status status = pd_server_run(server, pd_served_model_load, &served, err);
-    /* Another thread is still loading, or is stuck, and uses what we would free. */
+    /* Another thread is still at work, or is stuck, and uses what we would free. */
     if (status == PD_CANCELLED) _Exit(PD_EXIT_OK);
     if (status == PD_TIMEOUT) _Exit(pd_command_failure(&pd_serve_command, err));
     pd_server_free(server);

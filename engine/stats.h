@@ -2,6 +2,7 @@
 #ifndef PD_ENGINE_STATS_H
 #define PD_ENGINE_STATS_H
 
+#include "base/clock.h"
 #include "engine/sessions/stats.h"
 #include "kvcache/store.h"
 #include "model/step.h"
@@ -29,10 +30,14 @@ typedef struct pd_engine_stats {
     pd_tier_stats host, disk;
     pd_stepper_stats device;
 
-    /* For a watchdog: the engine is stuck if has_work stays true and progress_ns, a pd_now_ns(), stays behind. It
-     * advances when a step or a page transfer ends, and when work reaches an idle engine. */
+    /* For a watchdog. progress_ns, a pd_now_ns(), advances when a step or a page transfer ends, and when work reaches
+     * an idle engine. */
     bool has_work;
     uint64_t progress_ns;
 } pd_engine_stats;
+
+static inline bool pd_engine_is_stuck(const pd_engine_stats *stats, double timeout_s) {
+    return stats->has_work && pd_seconds_since(stats->progress_ns) > timeout_s;
+}
 
 #endif

@@ -130,13 +130,9 @@ void pd_server_free(pd_server *server) {
     free(server);
 }
 
-static bool is_stuck(const pd_server *server, const pd_engine_stats *stats) {
-    return stats->has_work && pd_seconds_since(stats->progress_ns) > server->config.limits.watchdog_s;
-}
-
 static void watch_engine(pd_server *server) {
     pd_engine_stats stats = pd_engine_get_stats(server->engine);
-    bool stuck = is_stuck(server, &stats);
+    bool stuck = pd_engine_is_stuck(&stats, server->config.limits.watchdog_s);
     if (stuck == server->front.stuck) return;
     if (stuck)
         pd_log_error("the engine has work, but no step has ended for %g s: /livez now fails",
@@ -153,7 +149,7 @@ static void turn(pd_server *server) {
     if (!server->engine || uv_now(&server->loop) < server->next_watchdog_ms) return;
     server->next_watchdog_ms = uv_now(&server->loop) + WATCHDOG_PERIOD_MS;
     watch_engine(server);
-    pd_generator_expire_queued(server->grpc.generator, server->config.limits.queue_timeout_s);
+    pd_generator_expire_queued(server->grpc.generator);
 }
 
 static void enter_phase(pd_server *server, pd_phase phase) {
@@ -185,6 +181,7 @@ static pd_status load_model(pd_server *server, pd_error *err) {
 
     self->config.tenant_scopes = server->config.api_keys;
     self->config.n_tenants = server->config.n_api_keys;
+    self->config.queue_timeout_s = server->config.limits.queue_timeout_s;
     PD_TRY(pd_generator_new(&server->loop, &self->config, &server->grpc.generator, err));
     server->front.routes = pd_openai_routes(server->grpc.generator);
     server->front.metrics = pd_generator_metrics(server->grpc.generator);
@@ -239,26 +236,32 @@ static pd_status wait_for_engine(pd_server *server, pd_error *err) {
         if (failure) return pd_fail(err, failure->status, "the engine has failed: %s", failure->message);
         pd_engine_stats stats = pd_engine_get_stats(engine);
         if (!stats.has_work) return PD_OK;
-        if (is_stuck(server, &stats)) return pd_fail(err, PD_TIMEOUT, "the engine is stuck in a step");
+        if (pd_engine_is_stuck(&stats, server->config.limits.watchdog_s))
+            return pd_fail(err, PD_TIMEOUT, "the engine is stuck in a step");
     }
 }
 
-static void close_doors(pd_server *server) {
+/* Returns false if an Sdpa pass outlasts them. */
+static bool close_doors(pd_server *server) {
     pd_net_stop(&server->net, &(pd_error){PD_UNAVAILABLE, "the server is shutting down"});
     uint64_t end_ms = uv_now(&server->loop) + LAST_WRITES_MS;
     while (server->net.n_conns && uv_now(&server->loop) < end_ms) turn(server);
     pd_net_close(&server->net);
     uv_run(&server->loop, UV_RUN_NOWAIT); /* frees the connections, and with them the last generations */
-    pd_grpc_close(&server->grpc);
+    bool closed = pd_grpc_close(&server->grpc);
     server->front.metrics = NULL;
     pd_generator_close(server->grpc.generator);
     uv_run(&server->loop, UV_RUN_NOWAIT);
+    return closed;
 }
 
 pd_status pd_server_run(pd_server *server, pd_server_loader load, void *context, pd_error *err) {
     server->loader = (loader){.load = load, .context = context};
     pd_status status = load_model(server, err);
     if (status == PD_OK) serve(server);
-    close_doors(server);
-    return status == PD_OK ? wait_for_engine(server, err) : status;
+    bool closed = close_doors(server);
+    if (status == PD_OK) status = wait_for_engine(server, err);
+    if (closed) return status;
+    if (status == PD_OK) return pd_fail(err, PD_CANCELLED, "stopped during an Sdpa pass");
+    return err->status = PD_TIMEOUT;
 }

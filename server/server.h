@@ -41,10 +41,10 @@ typedef pd_status (*pd_server_loader)(void *context, pd_generator_config *out, p
 
 /* Until `load` has returned, /livez answers 200 and all else 503. Then it logs "ready", and serves. It returns
  *   - PD_OK after a signal, once the running requests have finished or the drain timeout has passed;
- *   - PD_CANCELLED after a signal while `load` was at work. That thread still runs, so the caller must free nothing
- *     and leave with _Exit(0);
- *   - PD_TIMEOUT after a signal, if the watchdog has found the engine stuck. pd_engine_free would wait for ever, so the
- *     caller must report `err` and leave with _Exit(1);
+ *   - PD_CANCELLED after a signal while `load` or a long Sdpa pass was at work. That thread still runs, so the caller
+ *     must free nothing and leave with _Exit(0);
+ *   - PD_TIMEOUT after a signal, if the watchdog has found the engine stuck, or if the engine failed during such a
+ *     pass. Freeing could wait for ever, so the caller must report `err` and leave with _Exit(1);
  *   - the error of `load`, or that of the engine, after every client has been answered.
  * The server lets go of the engine before it returns. Call it once. */
 pd_status pd_server_run(pd_server *server, pd_server_loader load, void *context, pd_error *err);

@@ -162,13 +162,19 @@ static bool lacks_grammar(const pd_generation *generation) {
     return generation->is_constrained && !generation->constraint.grammar;
 }
 
+static pd_status check_wait(const pd_generator *generator, uint64_t since_ns, pd_error *err) {
+    double timeout_s = generator->config.queue_timeout_s;
+    if (pd_seconds_since(since_ns) <= timeout_s) return PD_OK;
+    return pd_fail(err, PD_BUSY, "the request waited in the queue for %g s; try again later", timeout_s);
+}
+
 /* A second job compiles, if the first finds no grammar in the cache. So only new schemas wait behind slow ones. */
 static pd_status prepare(pd_generation *generation, pd_error *err) {
     const pd_generator *generator = generation->generator;
     pd_gen_request *request = &generation->request;
     bool compiles = generation->job.compiles;
     pd_status status =
-        compiles ? PD_OK
+        compiles ? check_wait(generator, request->arrival_ns, err)
                  : pd_gen_prepare(&generator->config, generator->max_model_len, request, generation->encoded, err);
     if (status == PD_OK && generation->is_constrained)
         status =
@@ -279,13 +285,12 @@ void pd_gen_announce(pd_generator *generator) {
     }
 }
 
-void pd_generator_expire_queued(pd_generator *generator, double timeout_s) {
+void pd_generator_expire_queued(pd_generator *generator) {
     pd_gen_announce(generator);
     while (generator->queued.first) {
         pd_generation *generation = PD_OWNER(generator->queued.first, pd_generation, queued_link);
-        if (pd_seconds_since(generation->queued_ns) <= timeout_s) return;
         pd_error error;
-        pd_error_set(&error, PD_BUSY, "the request waited in the queue for %g s; try again later", timeout_s);
+        if (check_wait(generator, generation->queued_ns, &error) == PD_OK) return;
         generation->in_use = true;
         end(generation, &error);
         release(generation);

@@ -35,6 +35,7 @@ typedef struct {
      * request's tenant. Without keys there are none, and every request is tenant 0. */
     const char *const *tenant_scopes;
     size_t n_tenants;
+    double queue_timeout_s; /* for a prompt to start, and for a new grammar's turn to be compiled */
 
     /* For vllm:cache_config_info. */
     bool prefix_caching;
@@ -57,9 +58,8 @@ pd_status pd_generator_check_model(const pd_generator *generator, pd_str name, p
 pd_workers *pd_generator_workers(pd_generator *generator);
 /* Like pd_gen_request_free, but large messages, which take long to free, go to a worker. */
 void pd_generator_discard(pd_generator *generator, pd_gen_request *request);
-/* Ends with PD_BUSY each generation that has been queued for longer than this, with no prompt started. Calls `ended`.
- */
-void pd_generator_expire_queued(pd_generator *generator, double timeout_s);
+/* Ends with PD_BUSY each generation that has been queued for too long, with no prompt started. Calls `ended`. */
+void pd_generator_expire_queued(pd_generator *generator);
 /* For ids. Not secret. */
 uint64_t pd_generator_random(pd_generator *generator);
 /* For counting what happens outside a generation, such as a refusal. */

@@ -74,18 +74,19 @@ static void close_wake(uv_handle_t *handle) {
 
 static bool is_stuck(const pd_attention_service *self) {
     pd_engine_stats stats = pd_engine_get_stats(pd_generator_get_config(self->services->generator)->engine);
-    return stats.has_work && pd_seconds_since(stats.progress_ns) > self->services->front->limits.watchdog_s;
+    return pd_engine_is_stuck(&stats, self->services->front->limits.watchdog_s);
 }
 
-void pd_grpc_close(pd_grpc_services *services) {
+bool pd_grpc_close(pd_grpc_services *services) {
     pd_attention_service *self = services->attention;
-    if (!self) return;
+    if (!self) return true;
     pd_sessions_set_wake(self->sessions, NULL, NULL);
     pd_sessions_refuse_all(self->sessions);
     for (take_done(&self->wake); self->n_pending && !is_stuck(self); take_done(&self->wake)) uv_sleep(1);
-    if (!self->n_pending) pd_sdpa_service_close(self->sdpa);
+    bool closed = !self->n_pending && pd_sdpa_service_close(self->sdpa);
     uv_close((uv_handle_t *)&self->expiry, close_wake);
     services->attention = NULL;
+    return closed;
 }
 
 /* ---------------------------------------------------------------- calls with one reply */

@@ -34,7 +34,7 @@ pd_status pd_attention_check_room(const pd_front *front, pd_error *err);
 
 /* Sends what the answerable streams have ready. */
 void pd_attend_answer_all(pd_attention_service *service);
-/* Waits for the pass that is running. Takes NULL. */
-void pd_sdpa_service_close(pd_sdpa_service *self);
+/* Waits a moment for a pass that is running. If that goes on, frees nothing and returns false. Takes NULL. */
+bool pd_sdpa_service_close(pd_sdpa_service *self);
 
 #endif

@@ -6,12 +6,14 @@
 #include <stdlib.h>
 
 enum { RESULTS_PER_BODY = 4 }; /* how much larger than the limit on a request its results may be */
+enum { CLOSING_WAIT_MS = 1000 };
 
 struct pd_sdpa_service {
     const pd_front *front;
     pd_sessions *sessions;
     pd_workers *workers;
     pd_sdpa_runner runner;
+    atomic_uint n_running;
 };
 
 typedef struct {
@@ -63,8 +65,7 @@ static void write_reply(const paged_v1_SdpaRequest *request, const pd_sdpa_task 
     pd_grpc_frame(out, paged_v1_SdpaResponse_fields, &r);
 }
 
-static void work(void *context) {
-    sdpa_call *self = context;
+static void answer(sdpa_call *self) {
     paged_v1_SdpaRequest request = {0};
     if (pd_proto_decode(self->message, paged_v1_SdpaRequest_fields, &request, &self->error) != PD_OK) return;
     pd_sdpa_task task = {0};
@@ -76,6 +77,13 @@ static void work(void *context) {
     free(results.memory);
     pd_sdpa_task_free(&task);
     pd_proto_release(paged_v1_SdpaRequest_fields, &request);
+}
+
+static void work(void *context) {
+    sdpa_call *self = context;
+    self->service->n_running++;
+    answer(self);
+    self->service->n_running--;
 }
 
 /* ---------------------------------------------------------------- on the loop */
@@ -101,7 +109,7 @@ static void on_gone(void *context) {
 }
 
 static pd_status start(pd_attention_service *owner, pd_error *err) {
-    pd_sdpa_service *self = malloc(sizeof *self);
+    pd_sdpa_service *self = calloc(1, sizeof *self);
     if (!self) return pd_fail_no_memory(err);
     self->front = owner->services->front;
     self->sessions = owner->sessions;
@@ -118,11 +126,14 @@ static pd_status start(pd_attention_service *owner, pd_error *err) {
     return status;
 }
 
-void pd_sdpa_service_close(pd_sdpa_service *self) {
-    if (!self) return;
+bool pd_sdpa_service_close(pd_sdpa_service *self) {
+    if (!self) return true;
+    for (int ms = 0; self->n_running; ms++, uv_sleep(1))
+        if (ms == CLOSING_WAIT_MS) return false;
     pd_workers_close(self->workers);
     pd_sdpa_runner_free(&self->runner);
     free(self);
+    return true;
 }
 
 static pd_status submit(pd_attention_service *owner, pd_call *call, pd_str message, pd_error *err) {

@@ -25,8 +25,8 @@ pd_http_routes pd_grpc_routes(pd_grpc_services *services);
 /* Call it whenever the front's readiness may have changed. */
 void pd_grpc_health_changed(pd_grpc_services *services);
 /* After the last connection has gone, and before the generator closes. Waits for the device, unless that is stuck. The
- * loop frees the memory. */
-void pd_grpc_close(pd_grpc_services *services);
+ * loop frees the memory. Returns false if a thread is still at work, and may yet use the loop. */
+bool pd_grpc_close(pd_grpc_services *services);
 
 /* The methods. Their context is the pd_grpc_services. */
 void pd_grpc_generate(void *context, pd_call *call, pd_str message);

@@ -260,6 +260,15 @@ def test_speculation_changes_no_reasoning_or_call(serve, model):
     assert metrics["vllm:spec_decode_num_accepted_tokens_total"] > 50 and metrics["vllm:num_preemptions_total"] > 0
 
 
+def test_the_wait_for_a_compiler_counts_as_time_in_the_queue(serve, model):
+    daemon = serve(model, "--load-format=dummy", "--queue-timeout", 0.2)
+    with ExitStack() as stack:
+        waiting = [stack.enter_context(Http1(daemon)) for _ in range(100)]
+        for i, client in enumerate(waiting):
+            client.post(COMPLETIONS, {"prompt": "x", "guided_regex": f".*a.{{{40 + i}}}"})
+        assert waiting[-1].read().status == 429
+
+
 def test_slow_patterns_hold_up_neither_known_ones_nor_the_end(serve, model):
     daemon = serve(model, "--load-format=dummy")
     assert set(texts(daemon, guided_regex="ab")) == {"ab"}

@@ -5,7 +5,9 @@ import pytest
 import torch
 from hyperframe.frame import DataFrame
 
+from bench.process import cpu_seconds
 from support.attention_service import TOLERANCES, Service, noise, refusal, slopes
+from support.daemon import wait_until
 from support.wire import MAX_WINDOW, Http2, grpc_frame
 
 BATCH, HEADS, KV_HEADS, QUERIES, KEYS, DIM = 2, 4, 2, 24, 32, 64
@@ -213,6 +215,19 @@ def test_work_and_results_are_bounded(start):
     refusal(
         "RESOURCE_EXHAUSTED", "the results take", case.call, short, dropout_probability=0.5, return_dropout_mask=True
     )
+
+
+def test_a_long_pass_does_not_hold_up_the_end(start):
+    service = Service(start("--shutdown-timeout", 0.1, "--threads", 1))
+    if service.on_gpu:
+        pytest.skip("a GPU has no pass that is long enough")
+    daemon, tensors = service.daemon, dict.fromkeys(("q", "k", "v", "d_o"), service.tensor(zeros(65000, 1, 1), "F32"))
+    before = cpu_seconds(daemon)
+    call = service.stub.Sdpa.future(service.pb.SdpaRequest(**tensors))
+    wait_until(lambda: cpu_seconds(daemon) > before + 0.5, "the pass to begin", 60)
+    daemon.process.terminate()
+    assert call.exception().code().name == "UNAVAILABLE"
+    assert daemon.process.wait(5) == 0
 
 
 def test_unread_replies_to_small_calls_stay_within_the_limit_on_bytes(start):
