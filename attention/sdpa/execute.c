@@ -89,7 +89,7 @@ static pd_status time_call(pd_sdpa_platform *platform, call *c, pd_sdpa_stream s
     uint64_t each_ns, best_ns = UINT64_MAX;
     PD_TRY(time_runs(platform, c, 1, stream, &each_ns, err));
     for (int round = 0; round < TUNING_ROUNDS; round++) {
-        const uint64_t n_runs = PD_MIN(TUNING_ROUND_NS / each_ns + 1, MAX_TUNING_RUNS);
+        const uint64_t n_runs = PD_MAX(PD_MIN(TUNING_ROUND_NS / each_ns, MAX_TUNING_RUNS), 1);
         PD_TRY(time_runs(platform, c, n_runs, stream, &each_ns, err));
         best_ns = PD_MIN(best_ns, each_ns);
     }
