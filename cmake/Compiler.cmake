@@ -11,6 +11,8 @@ add_compile_options("$<$<COMPILE_LANGUAGE:C>:${warnings}>")
 if(PAGED_SANITIZE)
     add_compile_options(
         "$<$<COMPILE_LANGUAGE:C>:-fsanitize=${PAGED_SANITIZE};-fno-sanitize-recover=all;-fno-omit-frame-pointer>")
+    # This halves the time to compile, and reports keep their lines.
+    add_compile_options("$<$<COMPILE_LANGUAGE:C>:-O1;-g1>")
     add_link_options(-fsanitize=${PAGED_SANITIZE})
 endif()
 if(PAGED_FUZZ)

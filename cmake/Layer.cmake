@@ -13,6 +13,9 @@ function(pd_add_layer name)
             set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS
                                         "-mavx512f;-mavx512bw;-mavx512vl;-mavx512dq;-mfma;-mf16c")
         endif()
+        if(source MATCHES "_(portable|avx2|avx512)\\.c$" AND PAGED_SANITIZE)
+            set_property(SOURCE ${source} APPEND PROPERTY COMPILE_OPTIONS -O2)
+        endif()
         # In unrolled kernels, these checks multiply the time to compile and to run. Every access is still checked for
         # bounds.
         if(source MATCHES "_(portable|avx2|avx512)\\.c$" AND PAGED_SANITIZE MATCHES "address")
