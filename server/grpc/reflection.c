@@ -2,6 +2,7 @@
 #include "server/grpc/services.h"
 
 #include "base/math.h"
+#include "base/utf8.h"
 #include "grpc/reflection/v1/reflection.pb.h"
 #include "proto/descriptors.h"
 
@@ -50,13 +51,11 @@ static pd_str field_of(pd_str message, uint32_t number) {
     return value;
 }
 
-static bool equal(pd_str a, pd_str b) { return a.size == b.size && memcmp(a.data, b.data, a.size) == 0; }
-
 /* Whether `symbol` is the descriptor's own name, or that name, a dot, and something that it declares. */
 static bool declares(pd_str descriptor, scope kind, pd_str symbol) {
     pd_str name = field_of(descriptor, kind == IN_FILE ? FILE_PACKAGE : ANY_NAME);
-    if (symbol.size <= name.size) return kind != IN_FILE && equal(symbol, name);
-    if (symbol.data[name.size] != '.' || !equal((pd_str){symbol.data, name.size}, name)) return false;
+    if (symbol.size <= name.size) return kind != IN_FILE && pd_str_equal(symbol, name);
+    if (symbol.data[name.size] != '.' || !pd_str_equal((pd_str){symbol.data, name.size}, name)) return false;
     pd_str inner = {symbol.data + name.size + 1, symbol.size - name.size - 1};
     for (size_t i = 0; i < PD_COUNT(members); i++) {
         if (members[i].parent != kind) continue;
@@ -69,7 +68,7 @@ static bool declares(pd_str descriptor, scope kind, pd_str symbol) {
 /* By name, or else by symbol. */
 static bool find_file(pd_str name, pd_str symbol, pd_str *file) {
     for (pd_str rest = pd_proto_descriptors; next_field(&rest, SET_FILE, file);)
-        if (name.data ? equal(name, field_of(*file, ANY_NAME)) : symbol.data && declares(*file, IN_FILE, symbol))
+        if (name.data ? pd_str_equal(name, field_of(*file, ANY_NAME)) : symbol.data && declares(*file, IN_FILE, symbol))
             return true;
     return false;
 }

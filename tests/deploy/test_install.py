@@ -64,6 +64,10 @@ def test_pkg_config_does_too(prefix, daemon, tool, tmp_path):
     assert EXAMPLE_SAYS in tool(tmp_path / "example", env=env)
     tool("cc", CONSUMER / "main.c", *flags, "-o", tmp_path / "main")
     assert tool(tmp_path / "main", daemon.url, env=env) == "tiny\n3.000\n"
+    flags = tool("pkg-config", "--static", "--cflags", "--libs", "paged-attention", env=env).split()
+    flags = [flag.replace("-lpaged_attention", "-l:libpaged_attention.a") for flag in flags]
+    tool("cc", CONSUMER.parents[2] / "examples/attention.c", *flags, "-o", tmp_path / "static")
+    assert EXAMPLE_SAYS in tool(tmp_path / "static")
 
 
 def test_program_and_libraries_find_the_cuda_module(prefix, consumers, daemon, tiny_model, tool, tmp_path):
