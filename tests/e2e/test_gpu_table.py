@@ -53,7 +53,8 @@ def table(build_dir, tmp_path, monkeypatch):
         write_tiny_model(tmp_path / model, tokenizer=False)
     rows = "".join(f"2023-11-16 18:15:{second:02}.5,{20 + second},9\n" for second in range(30))
     (tmp_path / "azure-2023-conversation.csv").write_text(f"TIMESTAMP,ContextTokens,GeneratedTokens\n{rows}")
-    (tmp_path / "bin").symlink_to(build_dir / "bin")
+    for name in ("bin", "generated"):
+        (tmp_path / name).symlink_to(build_dir / name)
     for name in ("bench_attention", "bench_step"):
         write_program(tmp_path / "bench" / name, OURS)
     for name in ("peers", "paged_attention", "torch", "cudnn", "flashinfer"):
