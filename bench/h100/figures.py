@@ -10,6 +10,24 @@ from typing import Any
 
 RECORDED = "recorded earlier"
 LONG_CONTEXTS = ("1x32768", "64x4096")
+# cuDNN 9.19 with its best page size and plan for each batch, in microseconds.
+RECORDED_CUDNN = {
+    "1x1024": 8.6,
+    "1x32768": 54,
+    "8x4096": 52,
+    "63x256": 29,
+    "64x1024": 94,
+    "64x4096": 352,
+    "256x1024": 355,
+    "64x(1..4096)": 198,
+    "63x256+1x32768": 431,
+    "prompt 8192": 1059,
+    "8 prompts 1024": 172,
+    "chunk 2048 of 16384": 978,
+    "chunk 16 of 16384": 246,
+    "chunk 1985 of 4096": 229,
+    "63x1024 + chunk 1985 of 4096": 482,
+}
 # The batches on which FlashInfer 0.6.6 was ahead of cuDNN, in microseconds. Its kernels take minutes to compile.
 RECORDED_FLASHINFER = {
     "63x256+1x32768": 80,
@@ -111,8 +129,9 @@ def attention_figures(rows: Rows) -> Iterator[Figure]:
                 f"FP8 against bf16, {shape}", ours["bf16_us"][shape] / ours["us"][shape], "x faster", True, 1.5
             )
     peers = {name: rows[name.lower()] for name in ("cuDNN", "FlashInfer") if name.lower() in rows}
-    if "FlashInfer" not in peers:
-        peers[f"FlashInfer, {RECORDED}"] = {"us": RECORDED_FLASHINFER}
+    for name, recorded in (("cuDNN", RECORDED_CUDNN), ("FlashInfer", RECORDED_FLASHINFER)):
+        if name not in peers:
+            peers[f"{name}, {RECORDED}"] = {"us": recorded}
     for shape, us in rows.get("attention", {}).get("us", {}).items():
         figure = Figure(f"Attention, {shape}", us, "us", False)
         if peer := fastest_attention(peers, shape, tuple(peers)):
