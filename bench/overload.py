@@ -99,7 +99,9 @@ def judge_queue(flood: Run) -> tuple[str, bool]:
 
 def judge(before: Run, flood: Run, after: Run, left_nothing: bool) -> list[tuple[str, bool]]:
     peak = max(before.goodput, after.goodput)
-    others = [error for error in flood.result["error_counts"] if "queue" not in error["message"]]
+    # Over HTTP/1.1 each waiting request has a connection, and the two default limits are the same.
+    causes = ("queue", "too many connections") if flood.is_patient else ("queue",)
+    others = [error for error in flood.result["error_counts"] if not any(cause in error["message"] for cause in causes)]
     checks = [
         (f"under overload: {flood}, {flood.goodput / peak:.0%} of the peak", flood.goodput >= LEAST_SHARE * peak),
         (f"afterwards: {after}", after.goodput >= LEAST_SHARE * before.goodput and not after.result["failed"]),

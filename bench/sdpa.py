@@ -38,8 +38,8 @@ TYPES = {"cpu": ["f32", "bf16", "f16"], "cuda": ["bf16"]}
 MAX_RATIO = {"cpu": 1.0, "cuda": 1.03}
 PLAN_LIMITS = {"hit_us": 1, "forward_load_ms": 5, "backward_load_ms": 5}
 CALLS_PER_GPU_ROUND = 10
-# Longer than either side's threads spin after a call, and a rest for a GPU at its power limit.
-PAUSE_SECONDS = 0.02
+PAUSE_SECONDS = 0.02  # a rest for a GPU at its power limit
+MAX_PAUSES = 25
 
 
 class Case(NamedTuple):
@@ -48,8 +48,17 @@ class Case(NamedTuple):
     causal: bool
 
 
+def rest() -> None:
+    """Until no thread spins. Those of LLVM's OpenMP do for 200 ms, and would take cores from the other side's turn."""
+    for _ in range(MAX_PAUSES):
+        before = time.process_time()
+        time.sleep(PAUSE_SECONDS)
+        if time.process_time() - before < PAUSE_SECONDS / 10:
+            return
+
+
 def seconds_of(call: Callable[[], Any], device: str) -> float:
-    time.sleep(PAUSE_SECONDS)
+    rest()
     if device == "cpu":
         clock = time.thread_time if torch.get_num_threads() == 1 else time.perf_counter
         start = clock()
